@@ -1,0 +1,32 @@
+use std::fmt::Display;
+
+/// A fault in the user's input, with its place.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct Error {
+    place: String,
+    cause: String,
+}
+
+/// The result of reading input.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// A fault at `place`, such as a file or a cell.
+    pub fn new(place: impl Display, cause: impl Display) -> Self {
+        Self { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    /// Adds advice on what to do.
+    pub fn advise(self, advice: impl Display) -> Self {
+        Self { cause: format!("{}. {advice}", self.cause), ..self }
+    }
+}
+
+/// Quotes a user's text for a message, cut short if it is long.
+pub(crate) fn quote(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

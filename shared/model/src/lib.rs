@@ -1,0 +1,25 @@
+//! The bundle: schema, ONNX runtimes, encoder, code packing and decoder.
+//!
+//! `eval`, `predict`, the edge and the cloud all run a bundle through [`Encoder`] and
+//! [`Decoder`], so the accuracy that a user measures is the accuracy that they deploy.
+//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
+
+mod bundle;
+mod code;
+mod decoder;
+mod encoder;
+mod error;
+mod line;
+mod manifest;
+mod runtime;
+mod schema;
+
+pub use bundle::{Bundle, Graphs, Half};
+pub use code::{Bits, Code, Quantiser, Rung, RungOptions};
+pub use decoder::{CodeHead, Decoder, Posterior, SideTable};
+pub use encoder::Encoder;
+pub use error::{Error, Result};
+pub use line::{Basis, Probabilities, ResultLine};
+pub use manifest::{BundleId, Description, Manifest, Objective, RungScore, Scores};
+pub use runtime::{Graph, Runtime, RuntimeKind, RuntimeOptions};
+pub use schema::{Field, Kind, Schema};

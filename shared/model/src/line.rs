@@ -1,0 +1,99 @@
+//! The result line that `predict`, `edge` and `results` print.
+
+use std::io::{self, Write};
+
+use serde::{Serialize, Serializer};
+use sidewire_data::Time;
+
+use crate::BundleId;
+
+/// What an answer rests on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Basis {
+    /// The code and S, or all that a bundle without S has.
+    Both,
+    /// The code alone: the key has no side row at the sample's time.
+    SideMissing,
+    /// The code alone: the side row is too old.
+    SideStale,
+    /// The code alone, on the device: the cloud is late, and its answer follows.
+    Offline,
+    /// Nothing: the code cannot be decoded.
+    Rejected,
+}
+
+impl Basis {
+    /// The name in result lines and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Both => "both",
+            Self::SideMissing => "side_missing",
+            Self::SideStale => "side_stale",
+            Self::Offline => "offline",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+impl Serialize for Basis {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// Labels with their probabilities, written as a JSON object.
+#[derive(Debug, Clone, Copy)]
+pub struct Probabilities<'a>(pub &'a [String], pub &'a [f32]);
+
+impl Serialize for Probabilities<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(self.1))
+    }
+}
+
+/// One sample's result.
+#[derive(Debug, Clone, Serialize)]
+pub struct ResultLine<'a> {
+    /// The device that took the sample.
+    pub device: &'a str,
+    /// The device's spool. A new spool has a new epoch.
+    pub epoch: u64,
+    /// The sample's number in that spool, from 0.
+    pub seq: u64,
+    /// The key of its side row.
+    pub key: &'a str,
+    /// When it was taken.
+    pub time: Option<Time>,
+    /// The bundle that made the code.
+    pub bundle: BundleId,
+    /// The MAP label, spelt as in the training file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<&'a str>,
+    /// The label's probability.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<f32>,
+    /// The features that were used.
+    pub k: usize,
+    /// What the answer rests on.
+    pub basis: Basis,
+    /// Every label's probability, when asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probabilities: Option<Probabilities<'a>>,
+    /// Why a sample was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'a str>,
+    /// A rejected sample's code, in hexadecimal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    /// Where `results --cursor` goes on from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<&'a str>,
+}
+
+impl ResultLine<'_> {
+    /// Writes the line, with its line ending.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        out.write_all(b"\n")
+    }
+}

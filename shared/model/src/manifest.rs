@@ -1,0 +1,191 @@
+//! `manifest.json`: everything about a bundle but its weights.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use sidewire_data::{Vocabulary, WindowShape, limits};
+
+use crate::{Error, Quantiser, Result, Schema};
+
+/// The newest bundle format that this program reads, and the one that it writes.
+const FORMAT_VERSION: u32 = 1;
+
+/// The first 8 bytes of the SHA-256 of a manifest, which holds the hash of every other file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct BundleId(pub u64);
+
+impl fmt::Display for BundleId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for BundleId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut bytes = [0; 8];
+        hex::decode_to_slice(text, &mut bytes)
+            .map_err(|_| format!("a bundle id is 16 hexadecimal digits, not {text:.40}"))?;
+        Ok(Self(u64::from_be_bytes(bytes)))
+    }
+}
+
+impl TryFrom<String> for BundleId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<BundleId> for String {
+    fn from(id: BundleId) -> String {
+        id.to_string()
+    }
+}
+
+/// How the two halves were trained, and so which rule the head applies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Objective {
+    /// The nested H-score, then likelihood through the quantiser
+    #[default]
+    Refined,
+    /// The nested H-score alone, with the rule P(y|s) (1 + f.g)
+    Paper,
+}
+
+/// How well one rung does on labelled rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RungScore {
+    /// Features sent.
+    pub k: usize,
+    /// Payload bytes.
+    pub bytes: usize,
+    /// The fraction of labels that are right.
+    pub accuracy: f64,
+    /// The mean of -ln q(label).
+    pub log_loss: f64,
+    /// Expected calibration error.
+    pub ece: f64,
+}
+
+/// How well a bundle does on labelled rows.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Scores {
+    /// The number of rows.
+    pub samples: u64,
+    /// The accuracy of P(Y|S).
+    pub side_only: f64,
+    /// Each rung, shortest first.
+    pub rungs: Vec<RungScore>,
+}
+
+/// What training says about its graphs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Description {
+    /// The objective.
+    pub objective: Objective,
+    /// The columns of X.
+    pub x: Schema,
+    /// The columns of S.
+    pub side: Schema,
+    /// How readings of X are cut into windows, if they are.
+    pub window: Option<WindowShape>,
+    /// The label's column.
+    pub label: String,
+    /// The labels, in the order of the probabilities.
+    pub labels: Vocabulary,
+    /// The shape of the code.
+    pub quantiser: Quantiser,
+    /// The numbers that the side graph makes from one side row.
+    pub side_table_width: usize,
+    /// corr(f, g) for each feature of the H-score stage, on held-out rows.
+    pub correlations: Vec<f64>,
+    /// std(f) std(g) for each feature of the H-score stage, on training rows.
+    pub training_sigmas: Vec<f64>,
+    /// Scores on the held-out rows.
+    pub validation: Scores,
+}
+
+/// A bundle's manifest.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    format_version: u32,
+    /// The bundle's id.
+    pub id: BundleId,
+    /// What the graphs read and mean.
+    #[serde(flatten)]
+    pub description: Description,
+    files: BTreeMap<String, String>,
+}
+
+impl std::ops::Deref for Manifest {
+    type Target = Description;
+
+    fn deref(&self) -> &Description {
+        &self.description
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// The id of a manifest whose own id is written as `written`. That is hashed as zeros, and line
+/// endings do not count, so a checkout on Windows changes nothing.
+fn id_of(text: &str, written: BundleId) -> BundleId {
+    let blank = text.replacen(&written.to_string(), &BundleId(0).to_string(), 1).replace('\r', "");
+    BundleId(Sha256::digest(blank).iter().take(8).fold(0, |id, &byte| id << 8 | u64::from(byte)))
+}
+
+impl Manifest {
+    /// The text of the manifest for these files.
+    pub(crate) fn write(
+        description: Description,
+        files: &BTreeMap<String, Vec<u8>>,
+    ) -> Result<String> {
+        let files = files.iter().map(|(name, bytes)| (name.clone(), digest(bytes))).collect();
+        let manifest = Self { format_version: FORMAT_VERSION, id: BundleId(0), description, files };
+        let text =
+            serde_json::to_string_pretty(&manifest).map_err(|e| Error::bundle("manifest", e))?;
+        let text = text + "\n";
+        Ok(text.replacen(&manifest.id.to_string(), &id_of(&text, manifest.id).to_string(), 1))
+    }
+
+    /// Reads and verifies a manifest. `place` names it in errors.
+    pub fn read(bytes: &[u8], place: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let damaged =
+            |cause: &dyn fmt::Display| Error::bundle(place, format!("it is damaged: {cause}"));
+        let text = str::from_utf8(bytes).map_err(|error| damaged(&error))?;
+        let Version { format_version } = serde_json::from_str(text).map_err(|e| damaged(&e))?;
+        if format_version > FORMAT_VERSION {
+            let cause = format!(
+                "its format version {format_version} is newer than this program's {FORMAT_VERSION}. Upgrade Sidewire"
+            );
+            return Err(Error::bundle(place, cause));
+        }
+        let manifest: Self = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+        if id_of(text, manifest.id) != manifest.id {
+            return Err(damaged(&"its content does not match its id"));
+        }
+        if !(1..=limits::K).contains(&manifest.quantiser.k)
+            || !(2..=limits::CLASSES).contains(&manifest.labels.values().len())
+            || manifest.window.is_some_and(|window| window.length == 0 || window.hop == 0)
+        {
+            return Err(damaged(&"its k, labels or window are outside the limits"));
+        }
+        Ok(manifest)
+    }
+
+    pub(crate) fn vouches_for(&self, name: &str, bytes: &[u8]) -> bool {
+        self.files.get(name) == Some(&digest(bytes))
+    }
+}

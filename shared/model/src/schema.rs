@@ -1,0 +1,200 @@
+//! How a record's cells become the one row of numbers that a graph reads.
+
+use std::{borrow::Cow, sync::OnceLock};
+
+use serde::{Deserialize, Serialize};
+use sidewire_data::{Array, Cell, Record, Result, Vocabulary};
+
+/// What a column holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Kind {
+    /// One number, NaN if it is missing.
+    Number,
+    /// One category, as its token. A missing value is the category `""`.
+    Category {
+        /// The categories seen in training.
+        categories: Vocabulary,
+    },
+    /// A set of items, as their tokens, padded with 0.
+    Set {
+        /// The items seen in training.
+        items: Vocabulary,
+        /// The most items that are read from one set.
+        slots: usize,
+    },
+    /// An array: a vector, or a window of time x channels.
+    Array {
+        /// Its shape.
+        shape: Vec<usize>,
+    },
+    /// One channel of a window cut from readings.
+    Readings {
+        /// Readings in a window.
+        length: usize,
+    },
+    /// An image, as an array or as the path of a file.
+    Image {
+        /// Height, width and channels.
+        shape: [usize; 3],
+    },
+}
+
+/// One input column.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Field {
+    /// The column's name.
+    pub column: String,
+    /// What it holds.
+    #[serde(flatten)]
+    pub kind: Kind,
+    /// Some training rows had no value, so a JSON record may leave the column out.
+    pub optional: bool,
+    #[serde(skip)]
+    warned: OnceLock<()>,
+}
+
+impl Field {
+    /// A field for `column`.
+    pub fn new(column: &str, kind: Kind, optional: bool) -> Self {
+        Self { column: column.to_owned(), kind, optional, warned: OnceLock::new() }
+    }
+
+    /// The numbers that the field takes in a row.
+    pub fn width(&self) -> usize {
+        match &self.kind {
+            Kind::Number | Kind::Category { .. } => 1,
+            Kind::Set { slots: width, .. } | Kind::Readings { length: width } => *width,
+            Kind::Array { shape } => shape.iter().product(),
+            Kind::Image { shape } => shape.iter().product(),
+        }
+    }
+
+    /// The field's categories or items, each of which has a token.
+    pub fn tokens(&self) -> &[String] {
+        match &self.kind {
+            Kind::Category { categories: words } | Kind::Set { items: words, .. } => words.values(),
+            _ => &[],
+        }
+    }
+
+    fn cell<'a>(&'a self, record: &'a Record) -> Result<Cell<'a>> {
+        if self.optional { record.optional_cell(&self.column) } else { record.cell(&self.column) }
+    }
+
+    fn warn_once(&self, cell: Cell<'_>, what: impl FnOnce() -> String) {
+        self.warned.get_or_init(|| tracing::warn!("{} (said once a column)", cell.error(what())));
+    }
+
+    fn token(&self, words: &Vocabulary, word: &str, cell: Cell<'_>, first: usize) -> Option<usize> {
+        let position = words.position(word);
+        if position.is_none() {
+            self.warn_once(cell, || {
+                format!("{word:?} is unseen in training, and counts as unknown")
+            });
+        }
+        position.map(|position| first + position)
+    }
+
+    fn encode(&self, record: &Record, first_token: usize, out: &mut Vec<f32>) -> Result<()> {
+        let cell = self.cell(record)?;
+        let end = out.len() + self.width();
+        match &self.kind {
+            Kind::Number => out.push(cell.number()?.unwrap_or(f64::NAN) as f32),
+            Kind::Category { categories } => {
+                let token = self.token(categories, &cell.category()?, cell, first_token);
+                out.push(token.unwrap_or(0) as f32);
+            }
+            Kind::Set { items, slots } => {
+                let token = |item: &String| self.token(items, item, cell, first_token);
+                let mut tokens: Vec<usize> = cell.items()?.iter().filter_map(token).collect();
+                tokens.sort_unstable();
+                tokens.dedup();
+                if tokens.len() > *slots {
+                    self.warn_once(cell, || format!("only {slots} items of a set are read"));
+                }
+                out.extend(tokens.into_iter().map(|token| token as f32));
+                out.resize(end, 0.0);
+            }
+            _ if self.optional && cell.is_missing() => out.resize(end, f32::NAN),
+            Kind::Array { shape } => out.extend(cell.array(shape)?.iter()),
+            Kind::Readings { length } => out.extend(cell.array(&[*length])?.iter()),
+            Kind::Image { shape } => out.extend(pixels(cell, *shape)?.iter()),
+        }
+        Ok(())
+    }
+}
+
+fn pixels(cell: Cell<'_>, shape: [usize; 3]) -> Result<Cow<'_, [f32]>> {
+    if cell.is_image_path() {
+        Ok(cell.image(Some(shape))?.values.into())
+    } else {
+        cell.array(&shape)
+    }
+}
+
+/// The columns of X, or of S, in the order that a graph reads them.
+///
+/// Tokens count from 1 through all the fields. Token 0 is "unknown" and adds nothing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Schema {
+    /// The columns.
+    pub fields: Vec<Field>,
+}
+
+impl Schema {
+    /// The numbers in a row. Without columns, a row is one zero.
+    pub fn width(&self) -> usize {
+        self.fields.iter().map(Field::width).sum::<usize>().max(1)
+    }
+
+    /// The names of the columns.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| field.column.as_str())
+    }
+
+    /// The columns whose readings are cut into windows.
+    pub fn readings(&self) -> Vec<String> {
+        let cut = self.fields.iter().filter(|field| matches!(field.kind, Kind::Readings { .. }));
+        cut.map(|field| field.column.clone()).collect()
+    }
+
+    /// Appends the record's row to `out`, which is left as it was on an error.
+    pub fn encode(&self, record: &Record, out: &mut Vec<f32>) -> Result<()> {
+        let (start, mut first_token) = (out.len(), 1);
+        for field in &self.fields {
+            field.encode(record, first_token, out).inspect_err(|_| out.truncate(start))?;
+            first_token += field.tokens().len();
+        }
+        out.resize(out.len().max(start + 1), 0.0);
+        Ok(())
+    }
+
+    /// The rows of all `records`, one after another.
+    pub fn encode_all<'a>(
+        &self,
+        records: impl IntoIterator<Item = &'a Record>,
+    ) -> Result<Vec<f32>> {
+        let records = records.into_iter();
+        let mut rows = Vec::with_capacity(records.size_hint().0 * self.width());
+        records.into_iter().try_for_each(|record| self.encode(record, &mut rows))?;
+        Ok(rows)
+    }
+
+    /// A cell as JSON that any machine reads alike: plain numbers, and pixels for a path.
+    pub fn portable(&self, cell: Cell<'_>) -> Result<serde_json::Value> {
+        let field =
+            self.fields.iter().find(|field| field.column.eq_ignore_ascii_case(cell.column()));
+        Ok(match field.map(|field| &field.kind) {
+            Some(Kind::Number) => cell.number()?.into(),
+            Some(Kind::Image { shape }) if !cell.is_missing() => {
+                Array { shape: shape.to_vec(), values: pixels(cell, *shape)?.into() }.to_json()
+            }
+            Some(Kind::Array { shape }) if !cell.is_missing() => {
+                cell.array(shape).map(|_| cell.to_json())?
+            }
+            _ => cell.to_json(),
+        })
+    }
+}
