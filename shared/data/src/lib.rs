@@ -23,7 +23,7 @@ pub use columns::Columns;
 pub use error::{Error, Result};
 pub use join::{Join, KeyColumns};
 pub use options::{DateOrder, Decimal, Format, ReadOptions};
-pub use reader::Reader;
+pub use reader::{Reader, read_text};
 pub use record::{Array, Record, Value};
 pub use table::Table;
 pub use time::Time;

@@ -10,6 +10,21 @@ use crate::{
     record::Source,
 };
 
+/// UTF-8, or UTF-16 that starts with a byte-order mark.
+fn decoded(bytes: Box<dyn Read + Send>) -> formats::Text {
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    BufReader::with_capacity(
+        1 << 16,
+        Box::new(decoder.utf8_passthru(true).strip_bom(true).build(bytes)),
+    )
+}
+
+/// The text of a small file, such as settings.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = File::open(path).and_then(|file| io::read_to_string(decoded(Box::new(file))));
+    text.map_err(|error| Error::new(path.display(), error))
+}
+
 /// The records of a file or of standard input, one at a time and in bounded memory.
 ///
 /// A bad row is an `Err` item, and the rows after it still follow.
@@ -55,9 +70,7 @@ impl Reader {
                 (_, true) => Box::new(flate2::read::MultiGzDecoder::new(file()?)),
                 (_, false) => Box::new(file()?),
             };
-            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-            let decoded = decoder.utf8_passthru(true).strip_bom(true).build(bytes);
-            Ok(BufReader::with_capacity(1 << 16, Box::new(decoded)))
+            Ok(decoded(bytes))
         };
         let (columns, records) = match format {
             Format::Csv => formats::csv::open(text()?, source, options)?,

@@ -123,6 +123,24 @@ impl Record {
         named.map(|(column, value)| Cell { record: self, column, value })
     }
 
+    /// A hash of the cells that goes on from `seed`, the hash of the records before. Spools
+    /// store it, so it never changes.
+    pub fn fingerprint(&self, seed: u64) -> u64 {
+        let hash = |seed, bytes: &[u8]| twox_hash::XxHash64::oneshot(seed, bytes);
+        self.values.iter().fold(seed, |seed, value| match value {
+            Value::Missing => hash(seed, &[]),
+            Value::Integer(integer) => hash(seed, &integer.to_le_bytes()),
+            Value::Number(number) => hash(seed, &number.to_le_bytes()),
+            Value::Text(text) => hash(seed, text.as_bytes()),
+            Value::Items(items) => hash(seed, items.join("\n").as_bytes()),
+            Value::Array(array) => {
+                let bytes: Vec<[u8; 4]> =
+                    array.values.iter().map(|value| value.to_le_bytes()).collect();
+                hash(seed, bytes.as_flattened())
+            }
+        })
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         let cells = self.values.iter().map(|value| size_of::<Value>() + value.heap_bytes());
         size_of::<Self>() + cells.sum::<usize>()

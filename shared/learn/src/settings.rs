@@ -1,0 +1,124 @@
+//! What a user can set about training.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use sidewire_data::limits;
+use sidewire_model::{Bits, Objective};
+
+use crate::{Error, Result};
+
+/// Whether spellings that differ only in letter case are one category.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LetterCase {
+    /// `Oak` and `oak` are one
+    Ignore,
+    /// `A` and `a` are two
+    Keep,
+}
+
+/// Training settings. The defaults serve all data: what is `None` is chosen from the data's
+/// shape, or on validation rows.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// Features in the whole code.
+    pub k: usize,
+    /// Features that take up what X and S share.
+    pub k_bar: Option<usize>,
+    /// Bits for each feature.
+    pub bits: Bits,
+    /// How the halves are trained.
+    pub objective: Objective,
+    /// One seed gives one bundle.
+    pub seed: u64,
+    /// Scales the number of steps.
+    pub effort: f64,
+    /// Units in a hidden layer.
+    pub width: usize,
+    /// Hidden layers in f.
+    pub depth: usize,
+    /// Numbers that the head lifts a code to.
+    pub lift: usize,
+    /// Filters in a convolution.
+    pub filters: usize,
+    /// Rows in a step.
+    pub batch: usize,
+    /// The peak learning rate.
+    pub learning_rate: f32,
+    /// AdamW's weight decay.
+    pub weight_decay: f32,
+    /// The share of hidden units dropped in training.
+    pub dropout: f32,
+    /// The deviation of the noise added to standardised inputs in training.
+    pub noise: Option<f32>,
+    /// Pieces in the piecewise-linear encoding of a number, or 0 for none.
+    pub bins: Option<usize>,
+    /// How far a synthetic row moves towards another row.
+    pub mixing: f32,
+    /// Columns of numbers that are categories.
+    pub categorical: Option<String>,
+    /// Columns of two-dimensional arrays that are grey images, not windows.
+    pub image: Option<String>,
+    /// Whether letter case tells categories apart.
+    pub letter_case: Option<LetterCase>,
+    /// A frozen ONNX network that X's image or array passes through first.
+    pub backbone: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            k: 16,
+            k_bar: None,
+            bits: Bits::default(),
+            objective: Objective::default(),
+            seed: 0,
+            effort: 1.0,
+            width: 256,
+            depth: 3,
+            lift: 128,
+            filters: 48,
+            batch: 256,
+            learning_rate: 5e-3,
+            weight_decay: 0.1,
+            dropout: 0.1,
+            noise: None,
+            bins: None,
+            mixing: 0.3,
+            categorical: None,
+            image: None,
+            letter_case: None,
+            backbone: None,
+        }
+    }
+}
+
+impl Settings {
+    /// Fails, naming the limit, if a setting is out of its range.
+    pub fn check(&self) -> Result<()> {
+        let ranges = [
+            ("k", self.k as f64, 1.0, limits::K as f64),
+            ("k-bar", self.k_bar.unwrap_or(0) as f64, 0.0, limits::K as f64),
+            ("effort", self.effort, 0.001, 1000.0),
+            ("width", self.width as f64, 8.0, 4096.0),
+            ("depth", self.depth as f64, 1.0, 16.0),
+            ("lift", self.lift as f64, 2.0, 1024.0),
+            ("filters", self.filters as f64, 3.0, 512.0),
+            ("batch", self.batch as f64, 8.0, 65536.0),
+            ("learning-rate", self.learning_rate.into(), 1e-6, 1.0),
+            ("weight-decay", self.weight_decay.into(), 0.0, 10.0),
+            ("dropout", self.dropout.into(), 0.0, 0.9),
+            ("noise", self.noise.unwrap_or(0.0).into(), 0.0, 10.0),
+            ("bins", self.bins.unwrap_or(0) as f64, 0.0, 256.0),
+            ("mixing", self.mixing.into(), 0.0, 1.0),
+        ];
+        match ranges.into_iter().find(|&(_, value, least, most)| !(least..=most).contains(&value)) {
+            Some((name, value, least, most)) => Err(Error::Setting(format!(
+                "{name} is {value}, outside the limit of {least} to {most}"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The start and the end of a program.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// A fault in the user's flags or input, which exits with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);
+
+/// The flags that shape logs, which go to standard error.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Logs")]
+pub struct LogOptions {
+    /// The least level that is logged: error, warn, info or debug
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL", env = "SIDEWIRE_LOG")]
+    log: Level,
+    /// Write each log line as a JSON object
+    #[arg(long, global = true, env = "SIDEWIRE_LOG_JSON")]
+    log_json: bool,
+}
+
+impl LogOptions {
+    fn install(&self) {
+        // Only our own events: the HTTP libraries log headers, and so tokens, at lower levels.
+        let logs =
+            tracing_subscriber::registry().with(Targets::new().with_target("sidewire", self.log));
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
+        match (self.log_json, io::stderr().is_terminal()) {
+            (true, _) => logs.with(lines.json().flatten_event(true)).init(),
+            (false, true) => logs.with(lines.without_time()).init(),
+            (false, false) => logs.with(lines.with_ansi(false)).init(),
+        }
+    }
+}
+
+/// Runs a program's `job`, and gives its exit status: 0 done, 2 bad usage or input, 1 any other
+/// failure. Call it from `main`, before any thread starts.
+pub fn run(logs: &LogOptions, job: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
+    #[expect(unsafe_code, reason = "ONNX Runtime reads this from the environment alone")]
+    // SAFETY: no other thread exists yet.
+    unsafe {
+        std::env::set_var("ORT_DISABLE_TELEMETRY", "1");
+    }
+    logs.install();
+    let Err(error) = job() else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    match logs.log_json {
+        true => tracing::error!("{error:#}"),
+        false => eprintln!("error: {error:#}"),
+    }
+    let bad_input = error.chain().any(|cause| {
+        cause.is::<BadInput>()
+            || cause.is::<sidewire_data::Error>()
+            || cause.downcast_ref().is_some_and(crate::Failure::is_refusal)
+            || cause.downcast_ref().is_some_and(sidewire_model::Error::is_bad_input)
+    });
+    ExitCode::from(if bad_input { 2 } else { 1 })
+}
+
+/// An asynchronous runtime with `count` threads for I/O. One is the calling thread itself.
+pub fn threads(count: usize) -> io::Result<tokio::runtime::Runtime> {
+    match count {
+        0 | 1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+        _ => tokio::runtime::Builder::new_multi_thread().worker_threads(count).enable_all().build(),
+    }
+}
+
+/// A token that SIGINT or SIGTERM cancels. Call it inside the runtime.
+pub fn shutdown_signal() -> io::Result<CancellationToken> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let cancel = token.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => cancel.cancel(),
+            _ = terminate.recv() => cancel.cancel(),
+        }
+    });
+    Ok(token)
+}
+
+/// Reads a TOML file. An error names the line, but never shows it: it may hold a secret.
+pub fn read_toml<T: serde::de::DeserializeOwned>(path: &std::path::Path) -> Result<T, BadInput> {
+    let text = sidewire_data::read_text(path).map_err(|error| BadInput(error.to_string()))?;
+    toml::from_str(&text).map_err(|error| {
+        let line = error.span().map_or(1, |span| {
+            1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count()
+        });
+        BadInput(format!("{}, line {line}: {}", path.display(), error.message()))
+    })
+}

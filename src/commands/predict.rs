@@ -1,0 +1,155 @@
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use sidewire_data::{KeyColumns, ReadOptions, Reader, Record, Time, Windows};
+use sidewire_model::{
+    Basis, Bundle, Decoder, Encoder, Half, Probabilities, ResultLine, Rung, RungOptions, Runtime,
+    RuntimeOptions,
+};
+use sidewire_service::BadInput;
+
+/// Run both halves in one process, and print a result line for each row
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sidewire predict model test.csv --bytes 2")]
+pub(crate) struct Args {
+    /// The bundle
+    model: PathBuf,
+    /// Rows with X and S, or - for JSON Lines on standard input
+    data: PathBuf,
+    #[command(flatten)]
+    rung: RungOptions,
+    /// Column to copy into each result's key
+    #[arg(long, value_name = "COL")]
+    key: Option<String>,
+    /// Column to copy into each result's time
+    #[arg(long, value_name = "COL")]
+    time: Option<String>,
+    /// Answer from the code alone, as the cloud does when S is missing
+    #[arg(long)]
+    without_side: bool,
+    /// Print every label's probability
+    #[arg(long)]
+    probabilities: bool,
+    #[command(flatten)]
+    read: ReadOptions,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
+}
+
+const DEVICE: &str = "predict";
+
+/// Samples that are encoded and wait for their answers.
+#[derive(Default)]
+struct Pending {
+    x: Vec<f32>,
+    side: Vec<f32>,
+    names: Vec<(String, Option<Time>)>,
+}
+
+struct Predictor {
+    bundle: Bundle,
+    encoder: Encoder,
+    decoder: Decoder,
+    rung: Rung,
+    columns: KeyColumns,
+    args: Args,
+    pending: Pending,
+    answered: u64,
+}
+
+impl Predictor {
+    fn take(&mut self, record: &Record) -> sidewire_data::Result<()> {
+        let manifest = self.bundle.manifest();
+        let name = (
+            self.columns.key(record)?.unwrap_or(DEVICE.into()).into_owned(),
+            self.columns.sample_time(record)?,
+        );
+        let side =
+            if self.args.without_side { Vec::new() } else { manifest.side.encode_all([record])? };
+        manifest.x.encode(record, &mut self.pending.x)?;
+        self.pending.side.extend(side);
+        self.pending.names.push(name);
+        Ok(())
+    }
+
+    fn answer(&mut self) -> Result<()> {
+        let (Pending { x, side, names }, manifest) =
+            (std::mem::take(&mut self.pending), self.bundle.manifest());
+        let (codes, tables) =
+            (self.encoder.codes(&x, self.rung)?, self.decoder.side_tables(&side)?);
+        let codes = codes.chunks(manifest.quantiser.bytes(self.rung)).enumerate();
+        let samples =
+            codes.map(|(at, code)| Ok((manifest.quantiser.code(code, self.rung)?, tables.get(at))));
+        let (labels, mut lines) = (manifest.labels.values(), Vec::new());
+        for (posterior, (key, time)) in
+            self.decoder.decode(&samples.collect::<Result<Vec<_>>>()?)?.iter().zip(&names)
+        {
+            let (label, confidence) = posterior.best();
+            let line = ResultLine {
+                device: DEVICE,
+                epoch: 0,
+                seq: self.answered,
+                key,
+                time: *time,
+                bundle: manifest.id,
+                label: Some(&labels[label]),
+                confidence: Some(confidence),
+                k: self.rung.k(),
+                basis: if self.args.without_side { Basis::SideMissing } else { Basis::Both },
+                probabilities: self
+                    .args
+                    .probabilities
+                    .then_some(Probabilities(labels, &posterior.0)),
+                reason: None,
+                code: None,
+                cursor: None,
+            };
+            line.write(&mut lines)?;
+            self.answered += 1;
+        }
+        Ok(io::stdout().write_all(&lines)?)
+    }
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    let bundle = Bundle::open(&args.model, Half::Both)?;
+    let (manifest, reader) = (bundle.manifest(), Reader::open(&args.data, &args.read)?);
+    let (rung, runtime) = (manifest.quantiser.choose(args.rung)?, Runtime::new(&args.runtime)?);
+    let mut windows = manifest.window.map(|shape| {
+        Windows::new(shape, manifest.x.readings(), args.key.iter().cloned().collect())
+    });
+    let mut predictor = Predictor {
+        encoder: Encoder::new(&bundle, &runtime)?,
+        decoder: Decoder::new(&bundle, &runtime)?,
+        columns: KeyColumns { key: args.key.clone(), time: args.time.clone() },
+        pending: Pending::default(),
+        answered: 0,
+        bundle,
+        rung,
+        args,
+    };
+    let (live, name) = (reader.is_live(), reader.name().to_owned());
+    for record in reader {
+        let sample = match &mut windows {
+            Some(windows) => record.and_then(|reading| windows.push(reading)),
+            None => record.map(Some),
+        };
+        match sample.and_then(|sample| sample.map_or(Ok(()), |sample| predictor.take(&sample))) {
+            Err(error) if live => tracing::warn!("skipped {error}"),
+            Err(error) => return predictor.answer().and(Err(error.into())),
+            Ok(()) if live || predictor.pending.names.len() >= 256 => predictor.answer()?,
+            Ok(()) => {}
+        }
+    }
+    predictor.answer()?;
+    if predictor.answered == 0 {
+        return Err(BadInput(format!(
+            "{name}: there are no usable rows: the input is empty, or every row is bad"
+        ))
+        .into());
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+use std::path::PathBuf;
+
+use sidewire_learn::Settings;
+use sidewire_model::{Bits, Bundle, Objective, Runtime, RuntimeOptions};
+
+use crate::{commands::inspect, task::TaskArgs};
+
+/// Train both halves on labelled rows, and write the bundle
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sidewire train train.csv --x 'vis_*' --side 'nir_*' --label cover --out model"
+)]
+pub(crate) struct Args {
+    /// Directory to write the bundle to
+    #[arg(long, value_name = "MODEL")]
+    out: PathBuf,
+    /// Bits for each feature: 1 to 8, or 32 for no quantisation [default: 4]
+    #[arg(long)]
+    bits: Option<Bits>,
+    /// How the halves are trained [default: refined]
+    #[arg(long)]
+    objective: Option<Objective>,
+    /// One seed gives one bundle [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    task: TaskArgs,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let shared = args.task.settings()?;
+    let settings = Settings {
+        bits: args.bits.unwrap_or(shared.bits),
+        objective: args.objective.unwrap_or(shared.objective),
+        seed: args.seed.unwrap_or(shared.seed),
+        ..shared
+    };
+    Bundle::check_destination(&args.out)?;
+    let runtime =
+        if settings.backbone.is_some() { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
+    let bundle = sidewire_learn::train(&args.task.task()?.0, &settings, &runtime)?;
+    bundle.save(&args.out)?;
+    inspect::print(&bundle, args.json)
+}

@@ -1,0 +1,211 @@
+//! The flags that `train`, `eval` and `sweep` share, and the tables that they describe.
+
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use sidewire_data::{Join, KeyColumns, ReadOptions, Table, WindowShape, Windows};
+use sidewire_learn::{LetterCase, Settings, Task, Validation};
+use sidewire_service::BadInput;
+
+/// How a file's rows become samples.
+#[derive(Debug, clap::Args)]
+pub(crate) struct SampleArgs {
+    /// Take S from this file: each sample gets its key's latest row at or before its time
+    #[arg(long, value_name = "FILE", requires = "key")]
+    side_data: Option<PathBuf>,
+    /// Column of keys, which joins --side-data and keeps windows apart
+    #[arg(long, value_name = "COL")]
+    key: Option<String>,
+    /// Column of times, as RFC 3339 or Unix time
+    #[arg(long, value_name = "COL")]
+    time: Option<String>,
+    /// Leave out samples whose side row is older than this, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, requires = "side_data")]
+    side_max_age: Option<Duration>,
+    /// Column of counts: a row stands for that many samples
+    #[arg(long, value_name = "COL")]
+    pub(crate) weight: Option<String>,
+    #[command(flatten)]
+    pub(crate) read: ReadOptions,
+}
+
+/// Reads tables of samples in one way.
+pub(crate) struct Samples<'a> {
+    args: &'a SampleArgs,
+    side: Option<(Table, Join)>,
+    /// The shape of a window, the columns to cut, and a column besides the key that ends a series.
+    pub(crate) windows: Option<(WindowShape, Vec<String>, Option<String>)>,
+}
+
+impl SampleArgs {
+    pub(crate) fn samples(&self) -> Result<Samples<'_>> {
+        let side = self.side_data.as_ref().map(|path| -> Result<_> {
+            let table = Table::read(path, &self.read)?;
+            let columns = KeyColumns { key: self.key.clone(), time: self.time.clone() };
+            let join = Join::new(&table, columns, self.side_max_age)?;
+            Ok((table, join))
+        });
+        Ok(Samples { args: self, side: side.transpose()?, windows: None })
+    }
+}
+
+impl Samples<'_> {
+    pub(crate) fn read(&self, path: &Path) -> Result<Table> {
+        self.prepare(Table::read(path, &self.args.read)?)
+    }
+
+    fn prepare(&self, mut table: Table) -> Result<Table> {
+        if let Some((shape, columns, group)) = &self.windows {
+            let group = group.iter().filter(|group| table.columns.contains(group));
+            Windows::new(
+                *shape,
+                columns.clone(),
+                self.args.key.iter().chain(group).cloned().collect(),
+            )
+            .cut(&mut table)?;
+        }
+        if let Some((_, join)) = &self.side {
+            join.apply(&mut table)?;
+        }
+        Ok(table)
+    }
+}
+
+/// The columns of a task, and how to train on it.
+#[derive(Debug, clap::Args)]
+pub(crate) struct TaskArgs {
+    /// The labelled rows: CSV, JSON Lines, .npz or Parquet, or - for standard input
+    data: PathBuf,
+    /// Columns that the device sees: names or globs, separated by commas
+    #[arg(long, value_name = "COLS")]
+    x: String,
+    /// Columns that the cloud already knows
+    #[arg(long, value_name = "COLS")]
+    side: Option<String>,
+    /// Column of labels
+    #[arg(long, value_name = "COL")]
+    label: String,
+    /// Rows to hold out: a fraction, or a file [default: 0.1, or 0.2 for `paper`]
+    #[arg(long, value_name = "FRACTION|FILE")]
+    validation: Option<String>,
+    /// Hold out whole groups of this column, such as people or sites
+    #[arg(long, value_name = "COL")]
+    group: Option<String>,
+    /// Rows are readings: cut windows of this many from the --x columns
+    #[arg(long, value_name = "N")]
+    window: Option<NonZeroUsize>,
+    /// Readings from one window to the next [default: --window]
+    #[arg(long, value_name = "N", requires = "window")]
+    hop: Option<NonZeroUsize>,
+    /// Features in the whole code [default: 16]
+    #[arg(long, value_name = "N")]
+    k: Option<usize>,
+    /// A frozen ONNX network that X's image or array passes through first
+    #[arg(long, value_name = "FILE")]
+    backbone: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) settings: SettingsArgs,
+    #[command(flatten)]
+    samples: SampleArgs,
+}
+
+/// The settings that have flags wherever a network is trained.
+#[derive(Debug, clap::Args)]
+pub(crate) struct SettingsArgs {
+    /// Features that take up what X and S share [default: from S]
+    #[arg(long, value_name = "N")]
+    k_bar: Option<usize>,
+    /// Scales the training steps: 0.2 is a quick look [default: 1]
+    #[arg(long, value_name = "FACTOR")]
+    effort: Option<f64>,
+    /// Columns of numbers that are categories
+    #[arg(long, value_name = "COLS")]
+    categorical: Option<String>,
+    /// Columns of two-dimensional arrays that are grey images, not windows
+    #[arg(long, value_name = "COLS")]
+    image: Option<String>,
+    /// Whether spellings that differ only in letter case are one category
+    #[arg(long)]
+    letter_case: Option<LetterCase>,
+    /// A TOML file of settings. Flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl SettingsArgs {
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let file: Settings = self
+            .config
+            .as_deref()
+            .map(sidewire_service::read_toml)
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Settings {
+            k_bar: self.k_bar.or(file.k_bar),
+            effort: self.effort.unwrap_or(file.effort),
+            categorical: self.categorical.clone().or(file.categorical),
+            image: self.image.clone().or(file.image),
+            letter_case: self.letter_case.or(file.letter_case),
+            ..file
+        })
+    }
+}
+
+impl TaskArgs {
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let shared = self.settings.settings()?;
+        let settings = Settings {
+            k: self.k.unwrap_or(shared.k),
+            backbone: self.backbone.clone().or(shared.backbone),
+            ..shared
+        };
+        settings.check()?;
+        Ok(settings)
+    }
+
+    /// The task, and the way to read more tables like its own.
+    pub(crate) fn task(&self) -> Result<(Task, Samples<'_>)> {
+        let mut samples = self.samples.samples()?;
+        let table = Table::read(&self.data, &self.samples.read)?;
+        let column =
+            |name: &Option<String>| name.as_deref().map(|name| table.column(name)).transpose();
+        let (x, label) = (table.select(&self.x)?, table.column(&self.label)?);
+        let (group, weight) = (column(&self.group)?, column(&self.samples.weight)?);
+        let side = match (&self.side, &samples.side) {
+            (None, Some(_)) => {
+                return Err(BadInput("--side-data needs --side, to name its columns".into()).into());
+            }
+            (None, None) => Vec::new(),
+            (Some(list), joined) => {
+                joined.as_ref().map_or(&table, |(side, _)| side).select(list)?
+            }
+        };
+        let window = self.window.map(|length| WindowShape {
+            length: length.get(),
+            hop: self.hop.unwrap_or(length).get(),
+        });
+        samples.windows = window.map(|shape| (shape, x.clone(), group.clone()));
+        let validation = match self.validation.as_deref().map(|text| (text, text.parse())) {
+            None => Validation::Fraction(None),
+            Some((_, Ok(fraction))) => Validation::Fraction(Some(fraction)),
+            Some((path, Err(_))) => Validation::Table(samples.read(Path::new(path))?),
+        };
+        Ok((
+            Task {
+                table: samples.prepare(table)?,
+                x,
+                side,
+                label,
+                group,
+                weight,
+                window,
+                validation,
+            },
+            samples,
+        ))
+    }
+}
