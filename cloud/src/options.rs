@@ -1,0 +1,126 @@
+use std::{
+    net::SocketAddr,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use humantime::parse_duration;
+use sidewire_model::RuntimeOptions;
+
+/// Serve bundles: join codes with side rows, answer, and store the results
+#[derive(Clone, clap::Args)]
+#[command(
+    after_help = "Example:\n  sidewire cloud --model model --listen 127.0.0.1:7433 --store cloud.db"
+)]
+pub struct Options {
+    /// A bundle, or a directory of bundles. Repeat it for several; the last is the current one
+    #[arg(long = "model", value_name = "MODEL", required = true, env = "SIDEWIRE_MODEL")]
+    pub(crate) models: Vec<PathBuf>,
+    /// The address for gRPC, REST, /metrics and the status page
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7433", env = "SIDEWIRE_LISTEN")]
+    pub(crate) listen: SocketAddr,
+    /// Another address, without TLS, for health probes, /metrics and the status page alone
+    #[arg(long, value_name = "ADDR", env = "SIDEWIRE_ADMIN_LISTEN")]
+    pub(crate) admin_listen: Option<SocketAddr>,
+    /// A SQLite file, or redis://HOST:PORT for Valkey or Redis
+    #[arg(
+        long,
+        value_name = "PATH|URL",
+        default_value = "sidewire.db",
+        env = "SIDEWIRE_STORE",
+        hide_env_values = true
+    )]
+    pub(crate) store: String,
+    /// The start of every key in Valkey or Redis
+    #[arg(long, value_name = "NAME", default_value = "sidewire", env = "SIDEWIRE_STORE_NAME")]
+    pub(crate) store_name: String,
+    /// Treat a side row as stale when it is older than this at the sample's time [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SIDEWIRE_SIDE_MAX_AGE")]
+    pub(crate) side_max_age: Option<Duration>,
+    /// Wait this long for a missing or stale side row before answering without it
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration, env = "SIDEWIRE_SIDE_WAIT")]
+    pub(crate) side_wait: Duration,
+    /// Delete results this long after they were stored [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SIDEWIRE_RESULTS_RETENTION")]
+    pub(crate) results_retention: Option<Duration>,
+    /// Delete side rows this long after the time of the row that replaced them [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SIDEWIRE_SIDE_RETENTION")]
+    pub(crate) side_retention: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) security: Security,
+    #[command(flatten)]
+    pub(crate) limits: Limits,
+    #[command(flatten)]
+    pub(crate) runtime: RuntimeOptions,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Security")]
+pub(crate) struct Security {
+    /// Require a token from this file, which `sidewire token` writes
+    #[arg(long, value_name = "FILE", env = "SIDEWIRE_TOKENS")]
+    pub(crate) tokens: Option<PathBuf>,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key", env = "SIDEWIRE_TLS_CERT")]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert", env = "SIDEWIRE_TLS_KEY")]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// Require a client certificate from this PEM authority. Without --tokens, its common name is the device
+    #[arg(long, value_name = "FILE", requires = "tls_cert", env = "SIDEWIRE_TLS_CLIENT_CA")]
+    pub(crate) tls_client_ca: Option<PathBuf>,
+    /// Without --tokens, the common names that may also write side rows and read
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "tls_client_ca",
+        conflicts_with = "tokens",
+        value_delimiter = ',',
+        env = "SIDEWIRE_TLS_OPERATOR"
+    )]
+    pub(crate) tls_operator: Vec<String>,
+    /// Listen beyond loopback without tokens or client certificates
+    #[arg(long, env = "SIDEWIRE_ALLOW_UNAUTHENTICATED")]
+    pub(crate) allow_unauthenticated: bool,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub(crate) struct Limits {
+    /// Memory for cached side tables
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", env = "SIDEWIRE_CACHE")]
+    pub(crate) cache: ByteSize,
+    /// Memory for work that waits. Past it, calls are refused and streams are slowed
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", env = "SIDEWIRE_QUEUE")]
+    pub(crate) queue: ByteSize,
+    /// Open connections, and open device streams
+    #[arg(long, value_name = "N", default_value = "20000", env = "SIDEWIRE_MAX_CONNECTIONS")]
+    pub(crate) max_connections: NonZeroU32,
+    /// Samples, side rows or calls a second for each client [default: no limit]
+    #[arg(long, value_name = "N", env = "SIDEWIRE_CLIENT_RATE")]
+    pub(crate) client_rate: Option<NonZeroU32>,
+    /// Ask a client to reconnect after about this long, which spreads load over replicas
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration, env = "SIDEWIRE_MAX_CONNECTION_AGE")]
+    pub(crate) max_connection_age: Duration,
+    /// Ping a silent client after this long, and drop it after as long again
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = parse_duration, env = "SIDEWIRE_KEEPALIVE")]
+    pub(crate) keepalive: Duration,
+    /// Threads for the network, and as many for the model [default: half the cores]
+    #[arg(long, value_name = "N", env = "SIDEWIRE_THREADS")]
+    pub(crate) threads: Option<NonZeroUsize>,
+}
+
+impl Limits {
+    pub(crate) fn threads(&self) -> usize {
+        let half =
+            || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        self.threads.map_or_else(half, NonZeroUsize::get)
+    }
+
+    /// The connection age, with jitter so that a fleet does not return at once.
+    pub(crate) fn age(&self) -> Duration {
+        self.max_connection_age.mul_f64(rand::random_range(0.75..1.0))
+    }
+}
