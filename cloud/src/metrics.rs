@@ -7,23 +7,14 @@ use prometheus_client::{
         counter::{ConstCounter, Counter},
         family::Family,
         gauge::{ConstGauge, Gauge},
-        histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
 };
-use sidewire_service::Traffic;
+use sidewire_service::{Latency, Traffic};
 
 use crate::{cloud::Cloud, registry::Served, store::Run};
 
 type ByName = Family<[(&'static str, &'static str); 1], Counter>;
-
-pub(crate) struct Latency(pub(crate) Histogram);
-
-impl Default for Latency {
-    fn default() -> Self {
-        Self(Histogram::new(exponential_buckets(5e-5, 2.0, 18)))
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -56,7 +47,7 @@ impl Metrics {
     }
 
     pub(crate) fn stored(&self, run: &Run, served: Option<&Served>, latency: Duration) {
-        self.stream_seconds.0.observe(latency.as_secs_f64());
+        self.stream_seconds.observe(latency.as_secs_f64());
         self.payload_bytes.inc_by(run.samples.codes.len() as u64);
         for same in run.answers.bases.chunk_by(|a, b| a == b) {
             self.results
@@ -71,8 +62,7 @@ impl Metrics {
     }
 }
 
-/// The metrics in the OpenMetrics text format.
-pub(crate) fn text(cloud: &Cloud) -> String {
+pub(crate) fn registry(cloud: &Cloud) -> Registry {
     let (metrics, mut registry) = (&cloud.metrics, Registry::with_prefix("sidewire_cloud"));
     for (name, help, counter) in [
         ("payload_bytes", "Bytes of codes whose results were stored", &metrics.payload_bytes),
@@ -137,14 +127,12 @@ pub(crate) fn text(cloud: &Cloud) -> String {
     registry.register(
         "stream_seconds",
         "From a batch's arrival to its durable results",
-        metrics.stream_seconds.0.clone(),
+        metrics.stream_seconds.clone(),
     );
     registry.register(
         "infer_seconds",
         "From a unary call's arrival to its answer",
-        metrics.infer_seconds.0.clone(),
+        metrics.infer_seconds.clone(),
     );
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).ok();
-    text
+    registry
 }

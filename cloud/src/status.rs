@@ -59,8 +59,5 @@ pub(crate) async fn page(State(cloud): State<Arc<Cloud>>) -> Result<impl IntoRes
 }
 
 pub(crate) async fn metrics(State(cloud): State<Arc<Cloud>>) -> impl IntoResponse {
-    (
-        [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        crate::metrics::text(&cloud),
-    )
+    sidewire_service::metrics_page(&crate::metrics::registry(&cloud))
 }

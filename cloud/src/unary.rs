@@ -44,7 +44,7 @@ impl Call {
         let room = cloud.admit(caller, count, query.bytes())?;
         let answers = cloud.engine.answer(query, room).await?.answers;
         cloud.metrics.inferences.inc_by(count as u64);
-        cloud.metrics.infer_seconds.0.observe(started.elapsed().as_secs_f64());
+        cloud.metrics.infer_seconds.observe(started.elapsed().as_secs_f64());
         Ok(answers)
     }
 

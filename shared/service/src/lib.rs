@@ -5,11 +5,13 @@
 mod backoff;
 mod client;
 mod counted;
+mod metrics;
 mod program;
 
 pub use backoff::Backoff;
 pub use client::{Client, CloudOptions, Connector, Failure, basis, files};
 pub use counted::{Counted, Traffic};
+pub use metrics::{Latency, metrics_page};
 pub use program::{BadInput, LogOptions, read_toml, run, shutdown_signal, threads};
 
 /// Clocks that differ by more than this many milliseconds are reported.

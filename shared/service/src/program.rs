@@ -47,10 +47,15 @@ impl LogOptions {
 /// Runs a program's `job`, and gives its exit status: 0 done, 2 bad usage or input, 1 any other
 /// failure. Call it from `main`, before any thread starts.
 pub fn run(logs: &LogOptions, job: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
-    #[expect(unsafe_code, reason = "ONNX Runtime reads this from the environment alone")]
+    #[expect(
+        unsafe_code,
+        reason = "these libraries read their settings from the environment alone"
+    )]
     // SAFETY: no other thread exists yet.
     unsafe {
         std::env::set_var("ORT_DISABLE_TELEMETRY", "1");
+        // Training splits each batch over threads itself, and candle's own pool spins against them.
+        std::env::set_var("CANDLE_NUM_THREADS", "1");
     }
     logs.install();
     let Err(error) = job() else { return ExitCode::SUCCESS };

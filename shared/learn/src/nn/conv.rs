@@ -6,7 +6,7 @@ use candle_core::{
 use rand::RngExt;
 
 use super::{
-    Activation, Dense, Pass, Rng, add_to, column_sums,
+    Activation, Dense, Pass, Rng, add_to, column_sums, kept,
     matmul::{View, add_product, set_product},
     random, slice, tensor, with_slices,
 };
@@ -84,8 +84,7 @@ impl CustomOp3 for Convolution {
             for (row, (image, (out, grad))) in x.chunks(pixels * channels).zip(outputs).enumerate()
             {
                 gated.clear();
-                gated
-                    .extend(out.iter().zip(grad).map(|(&out, &g)| if out > 0.0 { g } else { 0.0 }));
+                gated.extend(out.iter().zip(grad).map(|(&out, &g)| kept(g, out > 0.0)));
                 unfold(shape, image, &mut patches);
                 add_product(&mut dw, View::new(&patches, taps).t(), View::new(&gated, filters));
                 add_to(&mut db, &column_sums(&gated, filters));
@@ -139,7 +138,7 @@ impl CustomOp1 for Pool {
             for (pixel, cell) in cells(rows, height, width) {
                 let pairs = x[pixel * channels..][..channels].iter().zip(&out[cell * channels..]);
                 dx.extend(pairs.zip(&mut left[cell * channels..]).map(|((value, most), left)| {
-                    let taken = if value == most { *left } else { 0.0 };
+                    let taken = kept(*left, value == most);
                     *left -= taken;
                     taken
                 }));

@@ -4,7 +4,7 @@ use candle_core::{CpuStorage, CustomOp3, DType, Device, Layout, Result, Shape, T
 use rand::RngExt;
 
 use super::{
-    Pass, Rng, column_sums, duplicate,
+    Pass, Rng, column_sums, duplicate, kept,
     matmul::{View, add_product, set_product},
     random, slice, tensor, with_slices,
 };
@@ -52,13 +52,15 @@ impl CustomOp3 for Fused {
             View::new(slice(x, x_at)?, inputs),
             View::new(slice(w, w_at)?, outputs),
         );
-        if self.relu {
+        if self.relu && self.dropout == 0.0 {
+            out.iter_mut().for_each(|value| *value = kept(*value, *value > 0.0));
+        } else if self.relu {
             let (gain, threshold) = (self.gain(), (self.dropout * 65536.0) as u32);
             for (at, value) in out.iter_mut().enumerate() {
                 // A hash of the position, unlike a generator's stream, vectorises.
                 let mixed = (at as u32).wrapping_add(self.seed).wrapping_mul(0x9e37_79b1);
                 let draw = (mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b) >> 16;
-                *value = if (*value > 0.0) & (draw >= threshold) { *value * gain } else { 0.0 };
+                *value = kept(*value * gain, (*value > 0.0) & (draw >= threshold));
             }
         }
         Ok((CpuStorage::F32(out), (rows, outputs).into()))
@@ -77,11 +79,7 @@ impl CustomOp3 for Fused {
             let (gain, gated): (f32, Vec<f32>);
             let grad = if self.relu {
                 gain = self.gain();
-                gated = out
-                    .iter()
-                    .zip(grad)
-                    .map(|(&out, &g)| if out > 0.0 { g * gain } else { 0.0 })
-                    .collect();
+                gated = out.iter().zip(grad).map(|(&out, &g)| kept(g * gain, out > 0.0)).collect();
                 &gated
             } else {
                 grad

@@ -73,6 +73,11 @@ fn with_slices<const N: usize, T>(
     Ok(read(slices))
 }
 
+/// `value` or 0. A mask vectorises, where a branch on a ReLU is mispredicted half the time.
+fn kept(value: f32, keep: bool) -> f32 {
+    f32::from_bits(value.to_bits() & u32::from(keep).wrapping_neg())
+}
+
 fn add_to(sum: &mut [f32], term: &[f32]) {
     sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
 }

@@ -1,0 +1,152 @@
+//! The spool's SQLite file: its format, its check, and the salvage of a damaged one.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+use sidewire_data::Time;
+use sidewire_service::BadInput;
+
+use super::state::{State, checksum};
+
+pub(super) const FILE: &str = "spool.db";
+/// The newest spool format that this program reads, and the one that it writes.
+const FORMAT_VERSION: u32 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE state (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE legends (bundle INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    -- One row a commit. `batch` is a sidewire.v1.Batch with nothing left to an Open.
+    CREATE TABLE commits (
+      end_seq INTEGER PRIMARY KEY, first_seq INTEGER NOT NULL, accepted_at INTEGER NOT NULL,
+      batch BLOB NOT NULL, checksum INTEGER NOT NULL
+    );";
+
+/// What a check of the file found wrong with it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Damage(String);
+
+fn is_damage(error: &anyhow::Error) -> bool {
+    let sqlite = error.downcast_ref::<rusqlite::Error>().map(rusqlite::Error::sqlite_error_code);
+    // Without a code, a cell had the wrong type. `Unknown` is a missing table or column.
+    error.is::<Damage>()
+        || matches!(
+            sqlite,
+            Some(
+                None | Some(
+                    ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown
+                )
+            )
+        )
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let mut database = Connection::open(path)?;
+    // An exclusive lock needs no shared-memory file, so the spool opens on a full disk.
+    database.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -512")?;
+    match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        0 => {
+            database.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+            let creation = database.transaction()?;
+            creation.execute_batch(SCHEMA)?;
+            creation.pragma_update(None, "user_version", FORMAT_VERSION)?;
+            creation.commit()?;
+        }
+        FORMAT_VERSION => {}
+        newer => return Err(BadInput(format!("its format version {newer} is newer than this program's {FORMAT_VERSION}. Upgrade Sidewire")).into()),
+    }
+    database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 100; PRAGMA journal_size_limit = 524288")?;
+    Ok(database)
+}
+
+fn state(database: &Connection) -> Result<Option<State>> {
+    let json: Option<String> =
+        database.query_row("SELECT json FROM state", [], |row| row.get(0)).optional()?;
+    Ok(json
+        .map(|json| serde_json::from_str(&json))
+        .transpose()
+        .map_err(|error| Damage(error.to_string()))?)
+}
+
+/// Reads the whole file, a row at a time.
+fn checked(path: &Path) -> Result<(Connection, Option<State>)> {
+    let database = connect(path)?;
+    let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    ensure!(verdict == "ok", Damage(verdict.replace('\n', " ")));
+    let sound =
+        |row: &rusqlite::Row<'_>| Ok(checksum(&row.get::<_, Vec<u8>>(0)?) == row.get::<_, i64>(1)?);
+    for sound in database.prepare("SELECT batch, checksum FROM commits")?.query_map([], sound)? {
+        ensure!(sound?, Damage("a checksum is wrong".into()));
+    }
+    let state = state(&database)?;
+    Ok((database, state))
+}
+
+/// Opens the database in `directory`, and returns its state if it has one. A damaged file is set
+/// aside, and what can be read from it is copied to a new one.
+pub(super) fn open(directory: &Path, mark: Option<&State>) -> Result<(Connection, Option<State>)> {
+    let path = directory.join(FILE);
+    let damage = match checked(&path) {
+        Err(error) if is_damage(&error) => error,
+        sound => return sound,
+    };
+    let aside = directory.join(format!("damaged-{}.db", Time::now().millis()));
+    tracing::error!(
+        "{} is damaged ({damage}). It is set aside as {}",
+        path.display(),
+        aside.display()
+    );
+    std::fs::rename(path.with_extension("db-wal"), aside.with_extension("db-wal")).ok();
+    std::fs::rename(&path, &aside)?;
+    let mut database = connect(&path)?;
+    let old = Connection::open_with_flags(&aside, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // With this, SQLite reads what is left of a file that is shorter than its header says.
+    old.execute_batch("PRAGMA writable_schema = ON; PRAGMA locking_mode = EXCLUSIVE").ok();
+    let Some(mut known) = [state(&old).ok().flatten(), mark.cloned()]
+        .into_iter()
+        .flatten()
+        .max_by_key(|state| (state.high, state.released))
+    else {
+        tracing::error!("its samples, if it held any, are lost. A new epoch starts");
+        return Ok((database, None));
+    };
+    let copy = database.transaction()?;
+    (known.next, known.bytes) = (known.released, 0);
+    if let Err(error) = salvage(&old, &copy, &mut known) {
+        tracing::debug!("the salvage stopped: {error}");
+    }
+    copy.execute("REPLACE INTO state VALUES (1, ?)", [known.json()])?;
+    copy.commit()?;
+    Ok((database, Some(known)))
+}
+
+/// Copies commits until one cannot be read. A file's samples must stay without a gap, so that
+/// the file can restore the rest.
+fn salvage(old: &Connection, new: &Connection, state: &mut State) -> rusqlite::Result<()> {
+    for legend in old
+        .prepare("SELECT bundle, json FROM legends")?
+        .query_map([], |row| <(i64, String)>::try_from(row))?
+    {
+        new.execute("INSERT INTO legends VALUES (?, ?)", legend?)?;
+    }
+    let mut commits = old.prepare("SELECT end_seq, first_seq, accepted_at, batch, checksum FROM commits WHERE end_seq > ? ORDER BY end_seq")?;
+    for commit in commits
+        .query_map([state.released as i64], |row| <(i64, i64, i64, Vec<u8>, i64)>::try_from(row))?
+    {
+        let (end, first, accepted_at, batch, sum) = commit?;
+        let gap = (first as u64).saturating_sub(state.next);
+        if checksum(&batch) == sum
+            && (gap == 0 || state.file.is_none_or(|file| first as u64 <= file.first_seq))
+        {
+            new.execute(
+                "INSERT INTO commits VALUES (?, ?, ?, ?, ?)",
+                params![end, first, accepted_at, batch, sum],
+            )?;
+            if gap > 0 {
+                tracing::error!("{gap} samples from number {} are lost", state.next);
+            }
+            (state.next, state.lost) = (end as u64, state.lost + gap);
+        }
+    }
+    Ok(())
+}
