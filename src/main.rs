@@ -6,7 +6,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sidewire_service::{BadInput, LogOptions};
 
 mod commands;
+mod fleet;
 mod output;
+mod remote;
 mod task;
 
 /// Edge-cloud inference that sends only what the cloud does not already know
@@ -20,12 +22,22 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one, for the whole run")]
 enum Command {
+    Demo(commands::demo::Args),
     Train(commands::train::Args),
     Inspect(commands::inspect::Args),
     Eval(commands::eval::Args),
     Predict(commands::predict::Args),
+    Sweep(commands::sweep::Args),
+    Analyze(commands::analyze::Args),
+    Project(commands::project::Args),
+    Cloud(sidewire_cloud::Options),
+    Side(commands::side::Args),
+    Edge(sidewire_edge::Options),
+    Results(commands::results::Args),
+    Token(commands::token::Args),
+    Bench(commands::bench::Args),
+
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(sidewire completions bash)")]
     Completions {
@@ -40,6 +52,16 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Inspect(args) => commands::inspect::run(args),
         Command::Eval(args) => commands::eval::run(args),
         Command::Predict(args) => commands::predict::run(args),
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Sweep(args) => commands::sweep::run(args),
+        Command::Analyze(args) => commands::analyze::run(args),
+        Command::Project(args) => commands::project::run(args),
+        Command::Side(args) => commands::side::run(args),
+        Command::Results(args) => commands::results::run(args),
+        Command::Token(args) => commands::token::run(args),
+        Command::Bench(args) => commands::bench::run(args),
+        Command::Cloud(options) => sidewire_cloud::run(options),
+        Command::Edge(options) => sidewire_edge::run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "sidewire", &mut script);

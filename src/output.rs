@@ -17,11 +17,14 @@ pub(crate) fn json(value: &impl Serialize) -> anyhow::Result<()> {
 
 /// A table whose columns after the first hold figures.
 pub(crate) fn table(
-    header: &[&str],
+    header: &[impl ToString],
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> anyhow::Result<()> {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    table
+        .load_style(presets::NOTHING)
+        .set_header(header.iter().map(ToString::to_string))
+        .add_rows(rows);
     table
         .column_iter_mut()
         .skip(1)

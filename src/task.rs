@@ -156,10 +156,11 @@ impl SettingsArgs {
 }
 
 impl TaskArgs {
-    pub(crate) fn settings(&self) -> Result<Settings> {
+    /// Without `--k`, the code has at least `least_k` features.
+    pub(crate) fn settings(&self, least_k: Option<usize>) -> Result<Settings> {
         let shared = self.settings.settings()?;
         let settings = Settings {
-            k: self.k.unwrap_or(shared.k),
+            k: self.k.unwrap_or(shared.k.max(least_k.unwrap_or(0))),
             backbone: self.backbone.clone().or(shared.backbone),
             ..shared
         };

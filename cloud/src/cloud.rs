@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sidewire_model::Runtime;
 use sidewire_service::BadInput;
 use tokio::net::TcpListener;
@@ -99,9 +98,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             "tokens will cross the network in the clear, unless a proxy ends TLS. Pass --tls-cert"
         );
     }
-    // Each device holds a socket, and the usual soft limit is 1,024.
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    sidewire_service::allow_many_sockets();
     let runtime = sidewire_service::threads(options.limits.threads())?;
     let outcome = runtime.block_on(serve(options));
     runtime.shutdown_timeout(DRAIN);

@@ -16,7 +16,6 @@ mod uplink;
 
 pub use agent::run;
 pub use options::Options;
-pub use uplink::BATCH_SAMPLES;
 
 /// No lock here guards a state that a panic could leave half-changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -21,7 +21,7 @@ use tonic::{Code, Status};
 use crate::{agent::Agent, budget::Budget, lock, output};
 
 /// The most samples that the agent puts in one batch.
-pub const BATCH_SAMPLES: usize = 2048;
+const BATCH_SAMPLES: usize = 2048;
 /// Samples and batches that are sent and not yet acknowledged, at most.
 const WINDOW: (usize, usize) = (8192, 32);
 /// HTTP/2's frame header and gRPC's message header.

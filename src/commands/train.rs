@@ -33,7 +33,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let shared = args.task.settings()?;
+    let shared = args.task.settings(None)?;
     let settings = Settings {
         bits: args.bits.unwrap_or(shared.bits),
         objective: args.objective.unwrap_or(shared.objective),

@@ -16,29 +16,43 @@ pub struct Table {
 impl Table {
     /// Reads all of `path`, stopping at the first bad row. A file without rows is an error.
     pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
-        let reader = Reader::start(path, options, true)?;
-        let name = reader.name().to_owned();
-        let mut columns = reader.columns().cloned().unwrap_or_default();
-        let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
-        for record in reader {
+        Self::take(&mut Reader::start(path, options, true)?, usize::MAX, options)
+    }
+
+    /// Reads the next `most` rows, of which there must be one.
+    pub fn take(reader: &mut Reader, most: usize, options: &ReadOptions) -> Result<Self> {
+        let columns = reader.columns().cloned().unwrap_or_default();
+        let table = Self { name: reader.name().to_owned(), columns, records: Vec::new() }
+            .and_the_rest(reader.take(most), options)?;
+        if table.records.is_empty() {
+            return Err(Error::new(table.name, "there are no rows: the file is empty"));
+        }
+        Ok(table)
+    }
+
+    /// Adds `more` rows, within the memory limit.
+    pub fn and_the_rest(
+        mut self,
+        more: impl Iterator<Item = Result<Record>>,
+        options: &ReadOptions,
+    ) -> Result<Self> {
+        let mut bytes: usize = self.records.iter().map(Record::bytes).sum();
+        for record in more {
             let record = record?;
-            bytes += record.bytes() as u64;
-            if bytes > options.memory_limit.as_u64() {
-                return Err(options.over_memory_limit(&name));
+            bytes += record.bytes();
+            if bytes as u64 > options.memory_limit.as_u64() {
+                return Err(options.over_memory_limit(&self.name));
             }
-            if !records.last().is_some_and(|last| Arc::ptr_eq(&last.source, &record.source)) {
+            if !self.records.last().is_some_and(|last| Arc::ptr_eq(&last.source, &record.source)) {
                 for column in record.columns().names() {
-                    if !columns.contains(column) {
-                        columns.push(column);
+                    if !self.columns.contains(column) {
+                        self.columns.push(column);
                     }
                 }
             }
-            records.push(record);
+            self.records.push(record);
         }
-        if records.is_empty() {
-            return Err(Error::new(name, "there are no rows: the file is empty"));
-        }
-        Ok(Self { name, columns, records })
+        Ok(self)
     }
 
     /// A table made in memory. Each row has one value for each column.

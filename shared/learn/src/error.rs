@@ -26,6 +26,10 @@ impl Error {
         sidewire_data::Error::new(place, cause).into()
     }
 
+    pub(crate) fn output(cause: impl ToString) -> Self {
+        Self::Output(cause.to_string())
+    }
+
     /// Whether the user's input is at fault, rather than the machine.
     pub fn is_bad_input(&self) -> bool {
         match self {

@@ -14,7 +14,6 @@ use sidewire_model::{Bits, Graphs};
 
 use crate::{
     Result,
-    blend::mix,
     fit::{Check, Stage, Step},
     front::Batch,
     nn::{Activation, Dense, Mlp, Pass, Rng, cross_entropy, tensor, values},
@@ -225,8 +224,7 @@ impl Student {
                 / 2.0)
         };
         self.fit(study, lesson, (stage, &labels.train), rng, Some(&check))?;
-        let prior =
-            mix([&study.prior.infer(&[&study.side], &labels.checked)?], [study.prior_weight]);
+        let prior = study.prior_logits(&labels.checked)?;
         self.calibration.clear();
         for rungs in (1..=k).collect::<Vec<_>>().chunks(8) {
             for [joint, alone] in self.logits(study, &labels.checked, rungs)? {

@@ -3,17 +3,18 @@
 use rand::SeedableRng;
 use sidewire_data::{Table, WindowShape};
 use sidewire_model::{
-    Bits, Bundle, Description, Graphs, Kind, Objective, Quantiser, Runtime, Scores,
+    Bits, Bundle, Description, Graphs, Kind, Objective, Posterior, Quantiser, Runtime, Scores,
 };
 
 use crate::{
     Result, Settings, Task,
+    blend::mix,
     classifier::{Style, Supervision},
-    evaluate::Deployed,
+    evaluate::{Deployed, Outcome},
     fit::Stage,
     front::{Backbone, Source, View},
     modes::Modes,
-    nn::Rng,
+    nn::{Rng, softmax},
     onnx::{Builder, Wire},
     paper,
     refined::{Lesson, Student},
@@ -34,6 +35,18 @@ pub fn train(task: &Task, settings: &Settings, runtime: &Runtime) -> Result<Bund
     }
 }
 
+/// Trains by `refined`, and also gives the accuracy on `test` of a classifier that sees X alone.
+pub fn train_beside_x_alone(
+    task: &Task,
+    test: &Table,
+    settings: &Settings,
+) -> Result<(Bundle, f64)> {
+    let study = Study::new(task, Some(test), settings, &Runtime::TRACT)?;
+    let (modes, teachers) = (study.modes(Objective::Refined)?, study.teachers()?);
+    let alone = study.on_test_rows(teachers.best().x_only_logits(&study, &study.test.indices)?);
+    Ok((study.refined(&modes, &teachers, settings.bits)?, alone.accuracy))
+}
+
 /// What every method shares on one task and seed.
 pub(crate) struct Study {
     pub(crate) data: Encoded,
@@ -48,13 +61,19 @@ pub(crate) struct Study {
     pub(crate) test: Rows,
     label: String,
     window: Option<WindowShape>,
-    runtime: Runtime,
+    pub(crate) runtime: Runtime,
 }
 
 /// The teacher, and its copy that has also seen the held-out rows.
 pub(crate) struct Teachers {
     pub(crate) held_out: Teacher,
     pub(crate) finished: Option<Teacher>,
+}
+
+impl Teachers {
+    pub(crate) fn best(&self) -> &Teacher {
+        self.finished.as_ref().unwrap_or(&self.held_out)
+    }
 }
 
 impl Study {
@@ -143,6 +162,19 @@ impl Study {
             _ => usize::MAX,
         });
         (states.fold(1, usize::saturating_mul) - 1).min(32)
+    }
+
+    pub(crate) fn prior_logits(&self, rows: &[usize]) -> Result<Vec<f32>> {
+        Ok(mix([&self.prior.infer(&[&self.side], rows)?], [self.prior_weight]))
+    }
+
+    pub(crate) fn on_test_rows(&self, logits: Vec<f32>) -> Outcome {
+        let classes = self.labels.classes;
+        let posteriors: Vec<_> =
+            softmax(logits, classes).chunks(classes).map(|row| Posterior(row.to_vec())).collect();
+        let labels: Vec<u32> =
+            self.test.indices.iter().map(|&row| self.labels.labels[row]).collect();
+        Outcome::new(&posteriors, &labels, &self.test.weights)
     }
 
     /// The logits of P(y|s), in a graph that holds the front of S.

@@ -16,10 +16,10 @@ use crate::{
 
 pub(crate) struct Teacher {
     joint: Tower,
-    pub(crate) x_only: Tower,
+    x_only: Tower,
     /// Of the joint, X-only and S-only logits.
     weights: [f32; 3],
-    pub(crate) x_only_weight: f32,
+    x_only_weight: f32,
 }
 
 impl Teacher {
@@ -62,6 +62,10 @@ impl Teacher {
     pub(crate) fn logits(&self, study: &Study, rows: &[usize]) -> Result<Vec<f32>> {
         let [joint, x_only, side_only] = self.parts(study, rows)?;
         Ok(mix([&joint, &x_only, &side_only], self.weights))
+    }
+
+    pub(crate) fn x_only_logits(&self, study: &Study, rows: &[usize]) -> Result<Vec<f32>> {
+        Ok(mix([&self.x_only.infer(&[&study.x], rows)?], [self.x_only_weight]))
     }
 
     /// The share of the blend that is not the joint classifier's.

@@ -12,7 +12,7 @@ use crate::{
     rows::Rows,
 };
 
-const EMBEDDING: usize = 48;
+pub(crate) const EMBEDDING: usize = 48;
 
 /// A piecewise-linear encoding of a table's numbers. Each piece rises from -1 to 1 between two
 /// quantiles, which lets a network draw sharp thresholds.
@@ -194,6 +194,18 @@ impl Tower {
         in_chunks(rows, |rows| {
             let batches: Vec<Batch> = views.iter().map(|view| view.batch(rows)).collect();
             self.forward(&batches.iter().collect::<Vec<_>>(), &mut Pass::Infer)
+        })
+    }
+
+    /// What the output layer reads, for any number of rows.
+    pub(crate) fn hidden(&self, view: &View, rows: &[usize]) -> Result<Vec<f32>> {
+        in_chunks(rows, |rows| {
+            let parts: Vec<Tensor> = self
+                .extract(&[&view.batch(rows)], &mut Pass::Infer)?
+                .into_iter()
+                .map(|(_, part)| part)
+                .collect();
+            self.body.forward(&Tensor::cat(&parts, 1)?, &mut Pass::Infer)
         })
     }
 

@@ -5,6 +5,7 @@ use std::{
     process::ExitCode,
 };
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -84,6 +85,12 @@ pub fn threads(count: usize) -> io::Result<tokio::runtime::Runtime> {
         0 | 1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
         _ => tokio::runtime::Builder::new_multi_thread().worker_threads(count).enable_all().build(),
     }
+}
+
+/// Raises the limit on open files as far as is allowed. The usual 1,024 is a small fleet.
+pub fn allow_many_sockets() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
 }
 
 /// A token that SIGINT or SIGTERM cancels. Call it inside the runtime.

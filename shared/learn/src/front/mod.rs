@@ -236,9 +236,14 @@ impl Batch {
                 let draw: u32 = rng.random();
                 *value += scale * ((draw >> 16) as f32 - (draw & 0xffff) as f32);
             }
-            let known = self.tokens.iter_mut().filter(|token| **token != 0);
-            known.for_each(|token| *token *= u32::from(rng.random::<f32>() > noise / 3.0));
         }
+        self.without_tokens(noise / 3.0, rng)
+    }
+
+    /// Makes this share of the tokens unknown.
+    pub(crate) fn without_tokens(mut self, share: f32, rng: &mut Rng) -> Self {
+        let known = self.tokens.iter_mut().filter(|token| **token != 0);
+        known.for_each(|token| *token *= u32::from(rng.random::<f32>() >= share));
         self
     }
 

@@ -120,6 +120,16 @@ impl Dense {
         Self::new(rng, inputs, outputs, Activation::Linear)
     }
 
+    /// The layer (x - centre) `by`.
+    pub(crate) fn affine(centre: &Tensor, by: &Tensor) -> Result<Self> {
+        let bias = centre.unsqueeze(0)?.matmul(by)?.squeeze(0)?.neg()?;
+        Ok(Self {
+            weight: Var::from_tensor(by)?,
+            bias: Var::from_tensor(&bias)?,
+            activation: Activation::Linear,
+        })
+    }
+
     pub(crate) fn outputs(&self) -> usize {
         self.bias.elem_count()
     }

@@ -13,7 +13,7 @@ mod bag;
 mod conv;
 mod dense;
 #[cfg(test)]
-mod gradients;
+pub(crate) mod gradients;
 mod loss;
 mod matmul;
 mod optimiser;

@@ -1,0 +1,62 @@
+//! Linear algebra in 64 bits, outside any graph.
+
+use nalgebra::{DMatrix, DVector};
+
+use crate::nn::tensor;
+
+pub(crate) type Matrix = DMatrix<f64>;
+
+/// The eigenvalues of a symmetric matrix, largest first, and their vectors as columns.
+pub(crate) fn eigen(symmetric: Matrix) -> (Vec<f64>, Matrix) {
+    let found = symmetric.symmetric_eigen();
+    let mut order: Vec<usize> = (0..found.eigenvalues.len()).collect();
+    order.sort_by(|&a, &b| found.eigenvalues[b].total_cmp(&found.eigenvalues[a]));
+    (
+        order.iter().map(|&at| found.eigenvalues[at]).collect(),
+        found.eigenvectors.select_columns(&order),
+    )
+}
+
+/// Rows of `width` numbers, one after another.
+pub(crate) fn matrix(values: &[f32], width: usize) -> Matrix {
+    Matrix::from_row_iterator(values.len() / width, width, values.iter().map(|&value| value.into()))
+}
+
+pub(crate) fn to_tensor(matrix: &Matrix) -> candle_core::Result<candle_core::Tensor> {
+    tensor(matrix.transpose().iter().map(|&value| value as f32).collect(), matrix.shape())
+}
+
+/// Weighted rows, centred and scaled so that a product of two of these is a covariance.
+pub(crate) struct Centred {
+    pub(crate) mean: Vec<f32>,
+    pub(crate) rows: Matrix,
+}
+
+impl Centred {
+    pub(crate) fn new(values: &[f32], weights: &[f64]) -> Self {
+        let shares = DVector::from_column_slice(weights) / weights.iter().sum::<f64>();
+        let (mut rows, roots, mut mean) =
+            (matrix(values, values.len() / weights.len()), shares.map(f64::sqrt), Vec::new());
+        for mut column in rows.column_iter_mut() {
+            let centre = column.dot(&shares);
+            column.add_scalar_mut(-centre);
+            column.component_mul_assign(&roots);
+            mean.push(centre as f32);
+        }
+        Self { mean, rows }
+    }
+
+    pub(crate) fn covariance(&self, other: &Self) -> Matrix {
+        self.rows.transpose() * &other.rows
+    }
+
+    /// The principal axes, each scaled to unit variance. Those with none are left out.
+    pub(crate) fn whitening(&self) -> Matrix {
+        let (variances, axes) = eigen(self.covariance(self));
+        let rank = variances
+            .iter()
+            .take_while(|&&variance| variance > 1e-7 * variances[0].max(1e-12))
+            .count();
+        Matrix::from_fn(axes.nrows(), rank, |row, axis| axes[(row, axis)] / variances[axis].sqrt())
+    }
+}

@@ -1,0 +1,98 @@
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use prost::Message as _;
+use sidewire_learn::{Method, Plan};
+use sidewire_model::{Bits, Runtime, RuntimeOptions};
+use sidewire_proto::{
+    Samples,
+    v1::{Open, Up, up::Message},
+};
+
+use crate::{output, task::TaskArgs};
+
+/// Measure accuracy against bytes at every k, beside baselines, and write a report
+///
+/// Run it again to resume: what is finished is kept.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sidewire sweep train.csv --test test.csv --x 'vis_*' --side 'nir_*' --label cover --out sweep"
+)]
+pub(crate) struct Args {
+    /// The rows to measure on. Nothing is trained or chosen on them
+    #[arg(long, value_name = "DATA")]
+    test: PathBuf,
+    /// Directory for report.html and results.csv
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The rungs to report, separated by commas [default: every one up to --k]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    ks: Vec<usize>,
+    /// Bit widths [default: 4]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    bits: Vec<Bits>,
+    /// Seeds [default: 0]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    seeds: Vec<u64>,
+    /// Methods [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    methods: Vec<Method>,
+    #[command(flatten)]
+    task: TaskArgs,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
+}
+
+/// Encodes the stream's own messages for samples a second apart, and counts the bytes of each
+/// sample with gRPC's and HTTP/2's headers: in batches of 64, and singly.
+fn meter(payload: usize) -> [f64; 2] {
+    [64, 1].map(|count: usize| {
+        let samples = Samples {
+            first_seq: 100_000,
+            codes: vec![0; count * payload],
+            times: (1..=count as i64).map(|second| 1000 * second).collect(),
+            ..Samples::default()
+        };
+        let message =
+            5 + Up { message: Some(Message::Batch(samples.to_batch(&mut Open::default()))) }
+                .encoded_len();
+        if payload == 0 {
+            0.0
+        } else {
+            (message + 9 * message.div_ceil(16 << 10)) as f64 / count as f64
+        }
+    })
+}
+
+fn or_default<T: Ord>(mut list: Vec<T>, default: impl Into<Vec<T>>) -> Vec<T> {
+    list.sort();
+    list.dedup();
+    if list.is_empty() { default.into() } else { list }
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let settings = args.task.settings(args.ks.iter().copied().max())?;
+    let plan = Plan {
+        methods: or_default(args.methods, Method::value_variants()),
+        bits: or_default(args.bits, [settings.bits]),
+        seeds: or_default(args.seeds, [settings.seed]),
+        ks: args.ks,
+    };
+    let runtime =
+        if settings.backbone.is_some() { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
+    let (task, samples) = args.task.task()?;
+    let summary = sidewire_learn::sweep(
+        &task,
+        &samples.read(&args.test)?,
+        &settings,
+        &plan,
+        (&runtime, &meter),
+        &args.out,
+    )?;
+    output::table(&summary.table.header, summary.table.rows)?;
+    output::text(format_args!(
+        "\n{}\nThe report is {}",
+        summary.recommendation,
+        args.out.join("report.html").display()
+    ))
+}
