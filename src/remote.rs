@@ -8,6 +8,9 @@ use sidewire_proto::v1::ListBundlesRequest;
 use sidewire_service::{Backoff, Client, CloudOptions, Connector};
 use tonic::Status;
 
+/// A script may have started the cloud on the line before.
+const STARTING: Duration = Duration::from_secs(4);
+
 pub(crate) struct Remote {
     pub(crate) runtime: tokio::runtime::Runtime,
     pub(crate) connector: Connector,
@@ -17,11 +20,17 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    /// Fails at once if the cloud cannot be reached.
+    /// Fails if the cloud cannot be reached within [`STARTING`].
     pub(crate) fn connect(options: &CloudOptions, patient: bool) -> Result<Self> {
         let (runtime, connector) = (sidewire_service::threads(1)?, options.connector()?);
-        let client =
-            runtime.block_on(connector.connect()).map_err(|status| connector.failure(status))?;
+        let (started, mut backoff) = (Instant::now(), Backoff::new(STARTING / 20));
+        let client = loop {
+            match runtime.block_on(connector.connect()) {
+                Ok(client) => break client,
+                Err(_) if started.elapsed() < STARTING => runtime.block_on(backoff.wait()),
+                Err(status) => return Err(connector.failure(status).into()),
+            }
+        };
         Ok(Self { runtime, connector, client, patient })
     }
 

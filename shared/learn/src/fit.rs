@@ -93,6 +93,7 @@ impl Stage {
         bar.finish_and_clear();
         let (steps, seconds) =
             (bar.position().min(self.steps as u64), started.elapsed().as_secs_f32());
+        tracing::debug!(stage = self.name, steps, seconds, "trained");
         match (&outcome, check) {
             (Ok(held_out), Some(_)) => {
                 tracing::info!("{}: {seconds:.1} s, held-out loss {held_out:.4}", self.name)

@@ -252,7 +252,7 @@ impl Study {
         Ok(Bundle::new(description, student.graphs(self)?.0)?)
     }
 
-    fn describe(
+    pub(crate) fn describe(
         &self,
         objective: Objective,
         modes: Option<&Modes>,

@@ -313,3 +313,6 @@ impl Student {
         Ok((graphs, width))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,119 @@
+//! `pic`, `hscore` and `cca` against spectra that are known exactly.
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use rand_distr::StandardNormal;
+
+use crate::{
+    likeness,
+    support::{Scratch, assert_near, numbers},
+};
+
+fn draw(
+    scratch: &Scratch,
+    name: &str,
+    header: &str,
+    rows: usize,
+    seed: u64,
+    row: impl Fn(&mut StdRng) -> Vec<f64>,
+) {
+    let rng = &mut StdRng::seed_from_u64(seed);
+    let lines = (0..rows)
+        .map(|_| row(rng).iter().map(|value| format!("{value:.5}")).collect::<Vec<_>>().join(","));
+    scratch.write_lines(name, std::iter::once(header.to_owned()).chain(lines));
+}
+
+/// Rows to fit on and rows to test on.
+fn sample(header: &str, row: impl Fn(&mut StdRng) -> Vec<f64>) -> Scratch {
+    let scratch = Scratch::new();
+    draw(&scratch, "train.csv", header, 50_000, 1, &row);
+    draw(&scratch, "test.csv", header, 100_000, 2, &row);
+    scratch
+}
+
+fn held_out(scratch: &Scratch, flags: &str) -> Vec<f64> {
+    numbers(
+        &scratch.ok(&format!("analyze train.csv --test test.csv --json {flags}")).json()["test_correlations"],
+    )
+}
+
+fn normal(rng: &mut StdRng) -> f64 {
+    rng.sample(StandardNormal)
+}
+
+#[test]
+fn the_four_bit_channel_has_four_correlations_of_0_8() {
+    let scratch = sample("x1,y1,x2,y2,x3,y3,x4,y4", |rng| {
+        let pair = |_| {
+            let bit: bool = rng.random();
+            [bit, bit ^ rng.random_bool(0.1)].map(f64::from)
+        };
+        (0..4).flat_map(pair).collect()
+    });
+    for method in ["pic", "hscore"] {
+        assert_near(
+            &held_out(&scratch, &format!("--x x* --y y* --dims 4 --method {method}")),
+            &[0.8; 4],
+            0.01,
+        );
+    }
+}
+
+#[test]
+fn the_gaussian_pair_has_the_hermite_polynomials() {
+    let scratch = sample("x,y", |rng| {
+        let x = normal(rng);
+        vec![x, x + normal(rng)]
+    });
+    draw(&scratch, "new.csv", "x", 5000, 3, |rng| vec![normal(rng)]);
+    let xs: Vec<f64> = scratch.read("new.csv").lines().filter_map(|x| x.parse().ok()).collect();
+    let hermite: [fn(&f64) -> f64; 3] = [|x| *x, |x| x * x - 1.0, |x| x * x * x - 3.0 * x];
+    for method in ["pic", "hscore"] {
+        let found =
+            held_out(&scratch, &format!("--x x --y y --dims 4 --method {method} --out out"));
+        assert_near(&found, &[1, 2, 3, 4].map(|order| 0.5f64.sqrt().powi(order)), 0.02);
+        let placed = scratch.ok("project out new.csv").lines();
+        for (mode, polynomial) in hermite.iter().enumerate() {
+            let learnt: Vec<f64> =
+                placed.iter().map(|row| row["standard"][mode].as_f64().unwrap()).collect();
+            let likeness = likeness(&learnt, &xs.iter().map(polynomial).collect::<Vec<_>>());
+            assert!(likeness > 0.97, "{method}, mode {mode}: {likeness}");
+        }
+        assert!(scratch.read("out/report.html").contains("Principal functions of x"));
+    }
+    assert_near(&held_out(&scratch, "--x x --y y --method cca"), &[0.5f64.sqrt()], 0.01);
+}
+
+#[test]
+fn what_s_already_says_is_not_counted() {
+    // X and Y are both noisy copies of S, and share nothing else.
+    let scratch = Scratch::new();
+    draw(&scratch, "rows.csv", "x,s,y", 10_000, 1, |rng| {
+        let s = normal(rng);
+        vec![s + normal(rng), s, s + normal(rng)]
+    });
+    let found = scratch
+        .ok("analyze rows.csv --x x --y y --side s --dims 2 --effort 0.3 --json")
+        .says(&["method: hscore"])
+        .json();
+    assert_near(&numbers(&found["markov_test_correlations"]), &[0.5f64.sqrt()], 0.04);
+    assert_near(&numbers(&found["test_correlations"]), &[0.0, 0.0], 0.07);
+    assert!(numbers(&found["p_values"])[0] > 0.01);
+}
+
+#[test]
+fn noise_is_called_significant_no_more_often_than_the_level_allows() {
+    let scratch = Scratch::new();
+    // With 40 runs at the level 0.05, 7 or more alarms have a chance of 0.003.
+    for method in ["svd", "cca", "pic"] {
+        let alarm = |&seed: &u64| {
+            draw(&scratch, "rows.csv", "x1,x2,y1,y2", 400, seed, |rng| {
+                (0..4).map(|_| normal(rng).round()).collect()
+            });
+            let flags = format!("--method {method} --dims 2 --effort 0.02 --json");
+            let found = scratch.ok(&format!("analyze rows.csv --x x* --y y* {flags}")).json();
+            numbers(&found["p_values"]).iter().any(|&p| p <= 0.05)
+        };
+        let alarms = (0..40).filter(alarm).count();
+        assert!(alarms < 7, "{method}: {alarms} of 40");
+    }
+}

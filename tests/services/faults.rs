@@ -1,0 +1,193 @@
+//! Promises 1 and 2 under a seeded series of faults.
+
+use std::{thread::sleep, time::Duration};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use serde_json::Value;
+
+use crate::{
+    redis::Redis,
+    relay::{Harm, Relay},
+    support::{Process, Scratch, Server, edge, field, until},
+};
+
+/// A sample takes more than this on the wire: 2 bytes of code, its key and its time.
+const LEAST_BYTES: usize = 10;
+
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    Link(Harm),
+    KillEdge,
+    KillCloud,
+    EdgeDiskFull,
+    /// The cloud's disk is full, or its Redis is killed and started again.
+    StoreFails,
+    TruncateSpool,
+}
+
+struct System {
+    edge: Process,
+    clouds: Vec<Server>,
+    redis: Option<Redis>,
+    relay: Relay,
+    store: String,
+    /// Counted by clouds that have been killed since.
+    replays: f64,
+    scratch: Scratch,
+}
+
+fn agent(relay: &Relay, input: &str) -> String {
+    edge(
+        &relay.url,
+        &format!("--input {input} --key id --bytes 2 --ack-timeout 2s --spool-max 200KiB"),
+    )
+}
+
+impl System {
+    fn aim_relay(&self) {
+        self.relay.point_at(&self.clouds.iter().map(Server::address).collect::<Vec<_>>());
+    }
+
+    fn inject(&mut self, fault: Fault, rng: &mut StdRng) {
+        let (replica, outage) = (
+            rng.random_range(0..self.clouds.len()),
+            Duration::from_millis(rng.random_range(50..500)),
+        );
+        match (fault, &mut self.redis) {
+            (Fault::Link(harm), _) => self.relay.harm(harm),
+            (Fault::KillCloud, _) => {
+                self.replays += self.clouds[replica].metric("duplicates_total");
+                self.clouds[replica].process.kill();
+                self.clouds[replica] = self.scratch.cloud(&self.store);
+                self.aim_relay();
+            }
+            (Fault::StoreFails, Some(redis)) => {
+                redis.process.kill();
+                sleep(outage);
+                redis.restart(&self.scratch);
+            }
+            (Fault::EdgeDiskFull | Fault::StoreFails, _) => {
+                let process = if matches!(fault, Fault::StoreFails) {
+                    &self.clouds[replica].process
+                } else {
+                    &self.edge
+                };
+                process.limit_files(Some(rng.random_range(0..8192)));
+                sleep(outage);
+                process.limit_files(None);
+            }
+            (Fault::KillEdge | Fault::TruncateSpool, _) => {
+                self.edge.kill();
+                let file = self
+                    .scratch
+                    .path(["spool/spool.db", "spool/spool.db-wal"][rng.random_range(0..2)]);
+                let share: f64 = rng.random();
+                if let (Fault::TruncateSpool, Ok(file)) =
+                    (fault, std::fs::File::options().write(true).open(file))
+                {
+                    file.set_len((share * file.metadata().unwrap().len() as f64) as u64).unwrap();
+                }
+                self.edge = self.scratch.spawn(&agent(&self.relay, "samples.csv"));
+            }
+        }
+    }
+
+    /// The relay lets through too little for the edge to finish, so every fault meets traffic.
+    fn suffer(&mut self, samples: usize, count: usize) {
+        let rng = &mut StdRng::seed_from_u64(samples as u64);
+        let links = [Harm::Reset, Harm::BlackHole, Harm::LoseReplies, Harm::Delay].map(Fault::Link);
+        let others = [
+            Fault::KillEdge,
+            Fault::KillCloud,
+            Fault::EdgeDiskFull,
+            Fault::StoreFails,
+            Fault::TruncateSpool,
+        ];
+        let mut faults: Vec<Fault> = links.into_iter().chain(others).cycle().take(count).collect();
+        faults.shuffle(rng);
+        let round = samples * LEAST_BYTES / count;
+        for fault in faults {
+            let left = rng.random_range(round / 2..round);
+            self.relay.state().allowance = Some(round);
+            until("traffic", || {
+                self.relay.state().allowance <= Some(left) || !self.edge.is_running()
+            });
+            assert!(self.edge.is_running(), "the edge ended before {fault:?}");
+            self.inject(fault, rng);
+            until("more traffic", || {
+                self.relay.state().allowance == Some(0) || !self.edge.is_running()
+            });
+        }
+        self.relay.state().allowance = None;
+    }
+}
+
+fn run(samples: usize, faults: usize, on_redis: bool) {
+    let scratch = Scratch::with_bundles();
+    let redis = if on_redis { Redis::start(&scratch) } else { None };
+    if on_redis && redis.is_none() {
+        return;
+    }
+    scratch.write_samples("samples.csv", samples);
+    let expected = scratch.ok("predict model test.csv --key id --bytes 2").lines();
+    let store = redis.as_ref().map_or(String::new(), Redis::flag);
+    let clouds = (0..=usize::from(on_redis)).map(|_| scratch.loaded_cloud(&store)).collect();
+    let relay = Relay::new(&[]);
+    relay.state().allowance = Some(0);
+    let edge = scratch.spawn(&agent(&relay, "samples.csv"));
+    let mut system = System { edge, clouds, redis, relay, store, replays: 0.0, scratch };
+    system.aim_relay();
+
+    system.suffer(samples, faults);
+    system.edge.finish().ok();
+
+    let System { scratch, clouds, relay, replays, .. } = &system;
+    let stored = scratch.ok(&format!("results --cloud {}", clouds[0].url)).out;
+    let (mut count, mut epoch) = (0, None);
+    for ((seq, line), expected) in stored.lines().enumerate().zip(expected.iter().cycle()) {
+        let result: Value = serde_json::from_str(line).unwrap();
+        assert_eq!(
+            (&result["seq"], &result["epoch"]),
+            (&seq.into(), &*epoch.get_or_insert(result["epoch"].clone()))
+        );
+        for name in ["key", "label", "basis", "k"] {
+            assert_eq!(result[name], expected[name], "{line}");
+        }
+        count += 1;
+    }
+    assert_eq!(count, samples);
+    let replays =
+        replays + clouds.iter().map(|cloud| cloud.metric("duplicates_total")).sum::<f64>();
+    assert!(replays > 0.0, "no sample was sent twice, so the faults proved nothing");
+    let status = scratch.ok("edge --spool spool --status").json();
+    assert_eq!([&status["depth"], &status["lost"], &status["dropped"]], [0, 0, 0]);
+
+    let mut fresh = scratch.spawn(&agent(relay, "-"));
+    fresh.send(&scratch.rows(1)[0]);
+    assert_eq!(field(&fresh.lines(1), "seq"), [samples.to_string()]);
+    println!(
+        "{samples} samples, {faults} faults, {replays} samples sent again, 0 lost, 0 duplicated"
+    );
+}
+
+#[test]
+fn every_sample_has_one_result_on_sqlite() {
+    run(100_000, 18, false);
+}
+
+#[test]
+fn every_sample_has_one_result_with_two_replicas_on_redis() {
+    run(100_000, 18, true);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn a_million_samples_survive_200_faults_on_sqlite() {
+    run(1_000_000, 200, false);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn a_million_samples_survive_200_faults_on_redis() {
+    run(1_000_000, 200, true);
+}

@@ -1,0 +1,19 @@
+//! The edge and the cloud, as separate processes on real sockets.
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod compatibility;
+mod deploy;
+mod faults;
+mod grpc;
+mod limits;
+mod manual;
+mod redis;
+mod relay;
+mod rollouts;
+mod security;
+mod serving;
+mod spool;
+mod status;
