@@ -1,0 +1,197 @@
+"""Sidewire beside Triton and MLServer, on one bundle and the same requests.
+
+Usage: python3 bench/serving.py TRITON_VENV MLSERVER_VENV ECHO
+
+The environments hold nvidia-pytriton==0.7.0 and mlserver==1.7.1, each with onnxruntime.
+ECHO is the program that `cargo build --release --example echo` makes. It also needs h2load.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import statistics
+import struct
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pandas
+from common import ROOT, Running, cloud, free_port, run, scratch, serving, table, train_landsat
+from tritonclient.grpc import service_pb2 as pb
+
+INFER = "/inference.GRPCInferenceService/ModelInfer"
+SECONDS = 3
+TEST = ROOT / "demo/test.csv"
+
+
+@contextlib.contextmanager
+def triton(venv: Path, batching: str) -> Iterator[Running]:
+    home = next(venv.glob("lib/python3*/site-packages/pytriton/tritonserver"))
+    stub = (
+        home / f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub"
+    )
+    Path(shutil.copy(stub, home / "backends/python")).chmod(0o755)
+    Path("triton/sidewire/1").mkdir(parents=True, exist_ok=True)
+    shutil.copy(ROOT / "bench/peers/for_triton.py", "triton/sidewire/1/model.py")
+    Path("triton/sidewire/config.pbtxt").write_text(
+        f"""backend: "python" max_batch_size: 256 {batching}
+        input [{{name: "code" data_type: TYPE_UINT8 dims: 2}}, {{name: "key" data_type: TYPE_STRING dims: 1}}]
+        output [{{name: "label" data_type: TYPE_STRING dims: 1}}]"""
+    )
+    variables = (
+        f"PATH={venv}/bin:{os.environ['PATH']} LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}"
+    )
+    with serving(
+        f"env {variables} {home}/bin/tritonserver --model-repository triton --backend-directory {home}/backends "
+        "--allow-http false --allow-metrics false --grpc-address 127.0.0.1 --grpc-port PORT"
+    ) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def mlserver(venv: Path, batch: int) -> Iterator[Running]:
+    port, directory = free_port(), Path("mlserver")
+    directory.mkdir(exist_ok=True)
+    ports = {"host": "127.0.0.1", "grpc_port": port, "http_port": free_port()}
+    lean = {"debug": False, "parallel_workers": 0, "metrics_endpoint": None}
+    model = {"name": "sidewire", "implementation": "for_mlserver.Model"}
+    batching = {"max_batch_size": batch, "max_batch_time": 0.001}
+    (directory / "settings.json").write_text(json.dumps(ports | lean))
+    (directory / "model-settings.json").write_text(json.dumps(model | batching))
+    with serving(f"{venv}/bin/mlserver start mlserver", port) as server:
+        yield server
+
+
+def request(lines: list[dict[str, str]]) -> bytes:
+    keys = b"".join(struct.pack("<I", len(line["key"])) + line["key"].encode() for line in lines)
+    message = pb.ModelInferRequest(model_name="sidewire")
+    message.inputs.add(name="code", datatype="UINT8", shape=[len(lines), 2])
+    message.inputs.add(name="key", datatype="BYTES", shape=[len(lines), 1])
+    message.outputs.add(name="label")
+    message.raw_input_contents.extend(
+        [bytes.fromhex("".join(line["code"] for line in lines)), keys]
+    )
+    return bytes(message.SerializeToString())
+
+
+def call(server: Running, path: str, body: bytes) -> bytes:
+    with grpc.insecure_channel(f"127.0.0.1:{server.port}") as channel:
+        return bytes(channel.unary_unary(path)(body))
+
+
+def labels(reply: bytes) -> list[str]:
+    raw, found = pb.ModelInferResponse.FromString(reply).raw_output_contents[0], []
+    while raw:
+        end = 4 + struct.unpack_from("<I", raw)[0]
+        found.append(raw[4:end].decode())
+        raw = raw[end:]
+    return found
+
+
+def load(server: Running, path: str, body: bytes, in_flight: int) -> tuple[float, float]:
+    """Requests for each server CPU-second, and the median latency in microseconds."""
+    Path("body").write_bytes(struct.pack(">BI", 0, len(body)) + body)
+    Path("latencies").unlink(missing_ok=True)
+    before = server.cpu_seconds()
+    report = run(
+        f"h2load -D{SECONDS} -m{in_flight} -d body --log-file latencies -H content-type:application/grpc -H te:trailers {server.url}{path}"
+    ).out
+    cpu = server.cpu_seconds() - before
+    done, data = (
+        int(re.findall(pattern, report)[0]) for pattern in (r"(\d+) succeeded", r"\((\d+)\) data")
+    )
+    # gRPC reports a failure with HTTP's 200, but then sends no message.
+    if data < done * (5 + len(call(server, path, body))) or not done:
+        raise SystemExit(f"some requests failed:\n{report}")
+    return done / cpu, statistics.median(np.loadtxt("latencies", usecols=2))
+
+
+def measure(server: Running, codes: list[dict[str, str]], expected: list[str]) -> list[float]:
+    """The best of three: requests a CPU-second singly, samples in batches, and the latency."""
+    parts = (request(codes[start : start + 250]) for start in range(0, len(codes), 250))
+    if [label for part in parts for label in labels(call(server, INFER, part))] != expected:
+        raise SystemExit("its labels are not predict's")
+    one, many = request(codes[:1]), request(codes[:256])
+    return [
+        max(load(server, INFER, one, 32)[0] for _ in range(3)),
+        max(256 * load(server, INFER, many, 4)[0] for _ in range(3)),
+        min(load(server, INFER, one, 1)[1] for _ in range(3)),
+    ]
+
+
+def streamed(flags: str) -> float:
+    """Durable results for each server CPU-second."""
+    with cloud() as server:
+        before = server.cpu_seconds()
+        report = run(f"sidewire bench --cloud {server.url} --bytes 2 --duration 6s {flags}").json()
+        return float(report["samples"] / (server.cpu_seconds() - before))
+
+
+def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
+    train_landsat()
+    os.environ.update(BENCH_DIRECTORY=os.getcwd(), PYTHONPATH=str(ROOT / "bench/peers"))
+    rows, fields = (
+        pandas.read_csv(TEST),
+        json.loads(Path("model/manifest.json").read_text())["side"],
+    )
+    np.savez(
+        "side.npz",
+        key=np.array(rows.id, "U"),
+        side=rows[[field["column"] for field in fields]].to_numpy("f4"),
+    )
+    codes = run(
+        f"sidewire edge --model model --input {TEST} --key id --bytes 2 --print-codes"
+    ).lines()
+    expected = [line["label"] for line in run(f"sidewire predict model {TEST} --bytes 2").lines()]
+
+    peers = {
+        "Triton": triton(triton_venv, ""),
+        "Triton, dynamic batching": triton(triton_venv, "dynamic_batching {}"),
+        "Triton, batching with a 1 ms delay": triton(
+            triton_venv, "dynamic_batching {max_queue_delay_microseconds: 1000}"
+        ),
+        "MLServer": mlserver(mlserver_venv, 0),
+        "MLServer, adaptive batching": mlserver(mlserver_venv, 32),
+    }
+    figures = {}
+    for name, peer in peers.items():
+        with peer as server:
+            figures[name] = measure(server, codes, expected)
+    singles, batches, latencies = zip(*figures.values(), strict=True)
+    with cloud() as server:
+        run(f"sidewire side {TEST} --key id --cloud {server.url}")
+        figures["Sidewire"] = single, _, latency = measure(server, codes, expected)
+    with serving(f"{echo} 127.0.0.1:PORT") as server:
+        floor = min(load(server, "/grpc.health.v1.Health/Check", b"", 1)[1] for _ in range(3))
+
+    header = ["Server", "Unary, 32 in flight", "Samples in calls of 256", "p50, µs"]
+    table(header, [[name, *(f"{figure:,.0f}" for figure in row)] for name, row in figures.items()])
+    ratios = [
+        ("Unary, 32 in flight", single, max(singles)),
+        ("Stream, one sample a message, durable", streamed("--devices 100"), max(singles)),
+        (
+            "Stream, batches of 256, durable",
+            streamed("--devices 4 --batch 256 --keys 2000"),
+            max(batches),
+        ),
+        ("Unary p50, µs", latency, min(latencies)),
+        ("Unary p50 beside a bare tonic call, µs", latency, floor),
+    ]
+    table(
+        ["Measure", "Sidewire", "Best peer", "Ratio"],
+        [
+            [name, f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.2f}"]
+            for name, ours, peer in ratios
+        ],
+    )
+
+
+if __name__ == "__main__":
+    paths = [Path(argument).absolute() for argument in sys.argv[1:]]
+    with scratch():
+        main(*paths)
