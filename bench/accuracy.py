@@ -41,12 +41,23 @@ def column(results: pandas.DataFrame) -> dict[str, str]:
     }
 
 
+def duration(log: Path) -> dict[str, str]:
+    """A seed's first trial is `refined`, which does all that `train` does."""
+    entries = pandas.read_json(log, lines=True)
+    trials = entries[entries.message.str.endswith(": training")]
+    lengths = -trials.timestamp.diff(-1).dt.total_seconds()
+    return {"Training, s (the fastest seed)": f"{lengths[trials.message.str.startswith('refined')].min():.0f}"}
+
+
 if __name__ == "__main__":
     data, out, names = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:] or list(TASKS)
     columns = []
     for name in names:
         ending, flags = TASKS[name]
         files = f"{data / name}/train.{ending} --test {data / name}/test.{ending}"
-        run(f"sidewire sweep {files} {flags} --seeds 0,1,2 --methods {METHODS} --out {out / name}")
-        columns.append(column(pandas.read_csv(out / name / "results.csv")))
+        sweep = f"sidewire sweep {files} {flags} --seeds 0,1,2 --methods {METHODS} --out {out / name}"
+        log, path = run(f"{sweep} --log-json").log, out / f"{name}.log"
+        with path.open("a") as kept:
+            print(log, file=kept)
+        columns.append(column(pandas.read_csv(out / name / "results.csv")) | duration(path))
     table(["", *names], [[row, *(each[row] for each in columns)] for row in columns[0]])

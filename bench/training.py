@@ -44,7 +44,7 @@ def theirs(net: nn.Module, shape: tuple[int, ...], steps: int) -> float:
 
 def dense(*widths: int) -> list[nn.Module]:
     pairs = zip(widths, widths[1:], strict=False)
-    hidden = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU(), nn.Dropout(0.1))]
+    hidden = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU(), nn.Dropout(0.15))]
     return [*hidden, nn.Linear(widths[-1], 10)]
 
 
@@ -61,16 +61,16 @@ def write(*shape: int) -> None:
 def main() -> None:
     pool = nn.MaxPool2d(2, ceil_mode=True)
     layers = [*convolution(1, 32), pool, *convolution(32, 48), *convolution(48, 48), pool]
-    conv_net = nn.Sequential(*layers, nn.Flatten(), *dense(4 * 7 * 48, 96, 256))
+    conv_net = nn.Sequential(*layers, nn.Flatten(), *dense(4 * 7 * 48, 96, 192))
     write(2000, 14, 28, 1)
     conv = ours("convolutions", "--effort 0.4")[0], theirs(conv_net, (128, 1, 14, 28), 100)
     write(10_000, 36)
     mlp = (
         ours("teacher, on all rows", "--effort 0.2")[0],
-        theirs(nn.Sequential(*dense(36, 256, 256, 256)), (256, 36), 1000),
+        theirs(nn.Sequential(*dense(36, 192, 192, 192)), (256, 36), 1000),
     )
     steps = {
-        "MLP 36-256-256-256-10, batch 256": mlp,
+        "MLP 36-192-192-192-10, batch 256": mlp,
         "Three convolutions on 14 × 28, batch 128": conv,
     }
     table(

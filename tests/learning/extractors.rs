@@ -43,9 +43,9 @@ fn windows_are_cut_alike_from_a_long_table_and_from_a_live_stream() {
         .refused(&["expects --window 32, found 16"]);
 }
 
-/// Pictures of a horizontal or a vertical line, with their labels in `images.csv`.
+/// Pictures of a horizontal or a vertical line. A label in `images.csv` also needs the column `lit`.
 fn draw_lines(scratch: &Scratch) {
-    let (rng, mut rows) = (&mut StdRng::seed_from_u64(1), vec!["id,picture,flip,y".to_owned()]);
+    let (rng, mut rows) = (&mut StdRng::seed_from_u64(1), vec!["id,picture,lit,y".to_owned()]);
     for n in 0..400 {
         let (place, name) =
             (rng.random_range(2..10), format!("pictures/{n}.{}", ["png", "jpg"][n / 2 % 2]));
@@ -58,7 +58,7 @@ fn draw_lines(scratch: &Scratch) {
         };
         scratch.write(&name, "");
         image::RgbImage::from_fn(12, 12, pixel).save(scratch.path(&name)).unwrap();
-        rows.push(format!("{n},{name},{},{}", n / 4 % 2, (n + n / 4) % 2));
+        rows.push(format!("{n},{name},{},{}", n / 4 % 2, n % 2 + 2 * (n / 4 % 2)));
     }
     scratch.write_lines("images.csv", rows);
 }
@@ -67,7 +67,7 @@ fn draw_lines(scratch: &Scratch) {
 fn image_files_serve_as_x_or_as_s_beside_a_column() {
     let scratch = Scratch::new();
     draw_lines(&scratch);
-    learns(&scratch, "images.csv", "--x flip --side picture --effort 0.4");
+    learns(&scratch, "images.csv", "--x lit --side picture --effort 0.4");
     let cloud = scratch.cloud("");
     scratch.ok(&format!("side images.csv --key id --cloud {}", cloud.url));
     let served = scratch.ok(&edge(&cloud.url, "--input images.csv --key id")).lines();
@@ -76,12 +76,12 @@ fn image_files_serve_as_x_or_as_s_beside_a_column() {
         field(&scratch.ok("predict model images.csv").lines(), "label")
     );
 
-    learns(&scratch, "images.csv", "--x picture,flip --effort 0.4");
+    learns(&scratch, "images.csv", "--x picture,lit --effort 0.4");
     scratch.write("pictures/1.png", "not a picture");
     scratch
         .run("predict model images.csv")
         .refused(&["row 3, column \"picture\"", "expected a PNG or JPEG image"]);
-    scratch.write_lines("small.jsonl", [json!({ "picture": [[1, 2], [3, 4]], "flip": 0 })]);
+    scratch.write_lines("small.jsonl", [json!({ "picture": [[1, 2], [3, 4]], "lit": 0 })]);
     scratch.run("predict model small.jsonl").refused(&["expected shape [12, 12, 3], found [2, 2]"]);
 }
 
@@ -105,7 +105,7 @@ for name, batch in [('net', 'N'), ('fixed', 1)]:
 ",
     );
     scratch.shell("python3 export.py").ok();
-    learns(&scratch, "images.csv", "--x picture --side flip --backbone net.onnx --effort 0.4");
+    learns(&scratch, "images.csv", "--x picture --side lit --backbone net.onnx --effort 0.4");
     std::fs::remove_file(scratch.path("net.onnx")).unwrap();
     assert!(
         scratch.ok("eval model images.csv --json").json()["rungs"][1]["accuracy"].as_f64()
@@ -127,7 +127,7 @@ fn sets_of_items_train_and_show_their_signatures() {
         json!({ "items": items, "y": n % 3 })
     };
     scratch.write_lines("recipes.jsonl", (0..1500).map(recipe));
-    learns(&scratch, "recipes.jsonl", "--x items");
+    learns(&scratch, "recipes.jsonl", "--x items --effort 0.5");
     scratch
         .ok("analyze recipes.jsonl --x items --y y --effort 0.1 --out out")
         .says(&["method: pic"]);

@@ -22,17 +22,20 @@ fn draw(
     scratch.write_lines(name, std::iter::once(header.to_owned()).chain(lines));
 }
 
-/// Rows to fit on and rows to test on.
+/// Rows to fit on and rows to test on. A polynomial of degree 4 rests on the few farthest rows, so
+/// with many fewer, the draw would decide the result.
 fn sample(header: &str, row: impl Fn(&mut StdRng) -> Vec<f64>) -> Scratch {
     let scratch = Scratch::new();
-    draw(&scratch, "train.csv", header, 50_000, 1, &row);
-    draw(&scratch, "test.csv", header, 100_000, 2, &row);
+    draw(&scratch, "train.csv", header, 200_000, 1, &row);
+    draw(&scratch, "test.csv", header, 200_000, 2, &row);
     scratch
 }
 
 fn held_out(scratch: &Scratch, flags: &str) -> Vec<f64> {
     numbers(
-        &scratch.ok(&format!("analyze train.csv --test test.csv --json {flags}")).json()["test_correlations"],
+        &scratch
+            .ok(&format!("analyze train.csv --test test.csv --effort 0.3 --json {flags}"))
+            .json()["test_correlations"],
     )
 }
 

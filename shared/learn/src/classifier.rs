@@ -184,7 +184,7 @@ impl Supervision {
             Settings { batch: (self.settings.batch / 2).max(8), ..self.settings.clone() };
         let stage = Stage::new(
             "convolutions",
-            Length { epochs: 30.0, steps: (300, 7000) },
+            Length { epochs: 30.0, steps: (300, 3500) },
             &self.train,
             &settings,
         );

@@ -45,6 +45,15 @@ pub(crate) fn correlations(f: &[f32], g: &[f32], weights: &[f64]) -> Vec<f64> {
         .collect()
 }
 
+/// The rows that were drawn, once each, and the place among them of each draw.
+fn distinct(drawn: &[usize]) -> (Vec<usize>, Vec<u32>) {
+    let mut rows = drawn.to_vec();
+    rows.sort_unstable();
+    rows.dedup();
+    let places = drawn.iter().map(|row| rows.partition_point(|other| other < row) as u32).collect();
+    (rows, places)
+}
+
 pub(crate) struct Modes {
     k_bar: usize,
     k: usize,
@@ -80,22 +89,20 @@ impl Modes {
         };
         let nesting = Nesting::orthogonalised(k_bar, k);
         // The score is quartic in the outputs, and dropout's variance would shrink every feature.
-        let loss = |Step { size, rng, .. }: Step<'_>| {
-            let rows = labels.train.draw_independent(size, rng);
-            let [x, side] = [x, side].map(|view| view.batch(&rows).noisy(style.noise, rng));
+        let loss_on = |drawn: &[usize], noise: f32, rng: &mut Rng| -> Result<Tensor> {
+            // A table of counts has few rows, each drawn many times.
+            let (rows, places) = distinct(drawn);
+            let [x, side] = [x, side].map(|view| view.batch(&rows).noisy(noise, rng));
             let classes = rows.iter().map(|&row| labels.labels[row]).collect();
-            Ok(nesting
-                .score(&modes.x.forward(&[&x], &mut Pass::Infer)?, &modes.g(&side, classes)?)?
-                .neg()?)
+            let (f, g) = (modes.x.forward(&[&x], &mut Pass::Infer)?, modes.g(&side, classes)?);
+            let places = Tensor::new(places, f.device())?;
+            Ok(nesting.score(&f.index_select(&places, 0)?, &g.index_select(&places, 0)?)?.neg()?)
         };
-        let probe = study.data.held_out.draw_independent(8192, rng);
-        let check = || {
-            let classes = probe.iter().map(|&row| labels.labels[row]).collect();
-            let f = tensor(modes.x.infer(&[x], &probe)?, (probe.len(), k_bar + k))?;
-            Ok(-f64::from(
-                nesting.score(&f, &modes.g(&side.batch(&probe), classes)?)?.to_scalar::<f32>()?,
-            ))
+        let loss = |Step { size, rng, .. }: Step<'_>| {
+            loss_on(&labels.train.draw_independent(size, rng), style.noise, rng)
         };
+        let probe = study.data.held_out.probe(rng);
+        let check = || Ok(loss_on(&probe, 0.0, &mut study.rng(0))?.to_scalar::<f32>()?.into());
         stage.run(&modes.weights(), rng, loss, Some(&check))?;
 
         let (held, train) = (study.data.held_out.thinned(50_000), labels.train.thinned(100_000));

@@ -60,6 +60,16 @@ impl Rows {
         (0..count).flat_map(|_| self.draw(1, rng)).collect()
     }
 
+    /// Unweighted rows that stand for these, for a loss that takes no weights.
+    pub(crate) fn probe(&self, rng: &mut Rng) -> Vec<usize> {
+        const ROWS: usize = 8192;
+        if self.indices.len() > 1 && self.weights.iter().all(|&weight| weight == 1.0) {
+            self.thinned(ROWS).indices
+        } else {
+            self.draw(ROWS, rng)
+        }
+    }
+
     /// At most `most` of the rows, evenly spaced.
     pub(crate) fn thinned(&self, most: usize) -> Self {
         self.iter().step_by(self.indices.len().div_ceil(most).max(1)).collect()

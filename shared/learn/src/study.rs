@@ -124,7 +124,7 @@ impl Study {
         if !(x.images.is_empty() && side.images.is_empty()) {
             // The convolutions have done most of the work, and take most of the edge graph.
             if !x.images.is_empty() {
-                plain.shape = Shape { width: settings.width / 2, ..plain.shape };
+                plain.shape = Shape { width: settings.width * 2 / 3, ..plain.shape };
             }
             labels.freeze_images([&mut x, &mut side], rng)?;
         }
@@ -185,10 +185,12 @@ impl Study {
 
     /// The H-score stage. For `refined` it is only the start, and is short.
     pub(crate) fn modes(&self, objective: Objective) -> Result<Modes> {
-        let stage = self.labels.stage("nested H-score", 60.0, (300, 1000));
+        let (name, settings) = ("nested H-score", &self.labels.settings);
         let stage = match objective {
-            Objective::Refined => stage,
-            Objective::Paper => Stage { steps: 3 * stage.steps, batch: 4 * stage.batch, ..stage },
+            Objective::Refined => self.labels.stage(name, 40.0, (300, 700)),
+            Objective::Paper => {
+                Stage { batch: 4 * settings.batch, ..self.labels.stage(name, 60.0, (900, 3000)) }
+            }
         };
         Modes::train(self, stage.gentle(), &mut self.rng(1))
     }

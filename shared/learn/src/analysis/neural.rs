@@ -26,7 +26,7 @@ use crate::{
 const USUAL_DIMS: usize = 6;
 /// Fitting a few more modes than are asked for keeps the last from mixing with the next.
 const SPARE_DIMS: usize = 2;
-const ROTATION_ROWS: usize = 60_000;
+const ROTATION_ROWS: usize = 250_000;
 
 /// A network over one variable.
 pub(super) struct Network<'a> {
@@ -42,7 +42,7 @@ impl<'a> Network<'a> {
         (train, settings): (&Rows, &Settings),
         rng: &mut Rng,
     ) -> Result<Self> {
-        let width = if of.schema.width() <= 16 { settings.width / 4 } else { settings.width / 2 };
+        let width = settings.width / 3 * if of.schema.width() <= 16 { 1 } else { 2 };
         let shape = Shape {
             width,
             depth: if linear { 0 } else { 2 },
@@ -162,12 +162,7 @@ impl<'a> Trainer<'a> {
                     .collect::<Result<Vec<_>, _>>()?,
             )?)
         };
-        let held = &self.samples.validation;
-        let probe = if held.total() == held.indices.len() as f64 {
-            held.thinned(8192).indices
-        } else {
-            held.draw(8192, &mut self.rng)
-        };
+        let probe = self.samples.validation.probe(&mut self.rng);
         let check = || {
             let outputs = functions.iter().map(|function| {
                 Ok(tensor(function.at(&probe)?, (probe.len(), function.tower.out.outputs()))?)

@@ -110,6 +110,12 @@ fn the_head_matches_finite_differences_and_the_quantiser_passes_gradients() {
     let f = Tower::new(rng, &[&study.x], &study.labels.train, study.style.shape, 3).unwrap();
     let student = Student::new(&study, f, Bits::default(), rng).unwrap();
     let (features, table) = (random(rng, (4, 3), 0.5).unwrap(), random(rng, (4, 11), 1.0).unwrap());
+    // With biases of 0, a row whose units are all off would sit exactly on the next ReLU's kink.
+    student
+        .lift
+        .weights()
+        .iter()
+        .for_each(|weights| weights.set(&(weights.as_tensor() + 0.05).unwrap()).unwrap());
     let weights = [
         student.lift.weights(),
         student.joint.weights(),
