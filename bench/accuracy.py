@@ -46,7 +46,9 @@ def duration(log: Path) -> dict[str, str]:
     entries = pandas.read_json(log, lines=True)
     trials = entries[entries.message.str.endswith(": training")]
     lengths = -trials.timestamp.diff(-1).dt.total_seconds()
-    return {"Training, s (the fastest seed)": f"{lengths[trials.message.str.startswith('refined')].min():.0f}"}
+    return {
+        "Training, s (the fastest seed)": f"{lengths[trials.message.str.startswith('refined')].min():.0f}"
+    }
 
 
 if __name__ == "__main__":
@@ -55,7 +57,9 @@ if __name__ == "__main__":
     for name in names:
         ending, flags = TASKS[name]
         files = f"{data / name}/train.{ending} --test {data / name}/test.{ending}"
-        sweep = f"sidewire sweep {files} {flags} --seeds 0,1,2 --methods {METHODS} --out {out / name}"
+        sweep = (
+            f"sidewire sweep {files} {flags} --seeds 0,1,2 --methods {METHODS} --out {out / name}"
+        )
         log, path = run(f"{sweep} --log-json").log, out / f"{name}.log"
         with path.open("a") as kept:
             print(log, file=kept)

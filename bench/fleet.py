@@ -31,17 +31,20 @@ def main() -> None:
         rows.append(simulate(server, "The same on Redis, with its CPU", fleet, store))
         used = run(f"redis-cli -p {store.port} MEMORY USAGE {{sidewire}}:results").out
         print(f"Redis holds {int(used) / 200_000:.0f} bytes a result.\n")
-    for cache in ["256MiB", "1GiB"]:
-        for keys in [100_000, 1_000_000]:
-            flags = f"--devices 4 --batch 256 --in-flight 8 --keys {keys}"
-            with cloud(f"--cache {cache}") as server:
-                simulate(
-                    server,
-                    "loading, and filling the cache",
-                    f"{flags} --duration {keys // 50_000}s",
-                )
-                name = f"{keys:,} keys at random, `--cache {cache}`"
-                rows.append(simulate(server, name, f"{flags} --side-loaded --duration 5s"))
+    for keys, cache, filling in [
+        (100_000, "256MiB", 6),
+        (1_000_000, "256MiB", 15),
+        (1_000_000, "1GiB", 60),
+    ]:
+        flags = f"--devices 4 --batch 256 --in-flight 8 --keys {keys}"
+        with cloud(f"--cache {cache}") as server:
+            simulate(
+                server,
+                "loading, and filling the cache",
+                f"{flags} --duration {filling}s",
+            )
+            name = f"{keys:,} keys at random, `--cache {cache}`"
+            rows.append(simulate(server, name, f"{flags} --side-loaded --duration 5s"))
     table(
         [
             "Load",

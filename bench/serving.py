@@ -25,7 +25,7 @@ from common import ROOT, Running, cloud, free_port, run, scratch, serving, table
 from tritonclient.grpc import service_pb2 as pb
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
-SECONDS = 3
+SECONDS = 2
 TEST = ROOT / "demo/test.csv"
 
 
@@ -37,6 +37,7 @@ def triton(venv: Path, batching: str) -> Iterator[Running]:
     )
     Path(shutil.copy(stub, home / "backends/python")).chmod(0o755)
     Path("triton/sidewire/1").mkdir(parents=True, exist_ok=True)
+    shutil.copy(ROOT / "bench/peers/head.py", "triton/sidewire/1")
     shutil.copy(ROOT / "bench/peers/for_triton.py", "triton/sidewire/1/model.py")
     Path("triton/sidewire/config.pbtxt").write_text(
         f"""backend: "python" max_batch_size: 256 {batching}
@@ -56,7 +57,7 @@ def triton(venv: Path, batching: str) -> Iterator[Running]:
 @contextlib.contextmanager
 def mlserver(venv: Path, batch: int) -> Iterator[Running]:
     port, directory = free_port(), Path("mlserver")
-    directory.mkdir(exist_ok=True)
+    shutil.copytree(ROOT / "bench/peers", directory, dirs_exist_ok=True)
     ports = {"host": "127.0.0.1", "grpc_port": port, "http_port": free_port()}
     lean = {"debug": False, "parallel_workers": 0, "metrics_endpoint": None}
     model = {"name": "sidewire", "implementation": "for_mlserver.Model"}
@@ -134,7 +135,7 @@ def streamed(flags: str) -> float:
 
 def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
     train_landsat()
-    os.environ.update(BENCH_DIRECTORY=os.getcwd(), PYTHONPATH=str(ROOT / "bench/peers"))
+    os.environ["BENCH_DIRECTORY"] = os.getcwd()
     rows, fields = (
         pandas.read_csv(TEST),
         json.loads(Path("model/manifest.json").read_text())["side"],
@@ -162,6 +163,7 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
     for name, peer in peers.items():
         with peer as server:
             figures[name] = measure(server, codes, expected)
+        print(name, figures[name], file=sys.stderr)
     singles, batches, latencies = zip(*figures.values(), strict=True)
     with cloud() as server:
         run(f"sidewire side {TEST} --key id --cloud {server.url}")

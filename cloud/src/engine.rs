@@ -1,10 +1,13 @@
 //! The model threads. Each takes whatever queries wait, from any streams and calls, and runs
 //! them as one batch. There is no timer: a lone query runs at once.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    task::Poll,
+};
 
 use sidewire_data::Time;
-use sidewire_model::{Rung, SideTable};
+use sidewire_model::{Decoder, Rung, SideTable};
 use sidewire_proto::{
     Samples,
     v1::{Answers, Basis},
@@ -96,6 +99,7 @@ struct Job(Query, Room, oneshot::Sender<Result<Answered>>);
 
 pub(crate) struct Engine {
     jobs: mpsc::Sender<Job>,
+    sides: Arc<Sides>,
     room: Arc<Semaphore>,
     /// In KiB, as permits are.
     capacity: usize,
@@ -117,7 +121,12 @@ impl Engine {
             std::thread::Builder::new().name("model".into()).spawn(move || worker.run(&queue))?;
         }
         let capacity = (limits.queue.as_u64() >> 10).clamp(1, u32::MAX.into()) as usize;
-        Ok(Self { jobs, room: Arc::new(Semaphore::new(capacity)), capacity })
+        Ok(Self {
+            jobs,
+            sides: Arc::clone(sides),
+            room: Arc::new(Semaphore::new(capacity)),
+            capacity,
+        })
     }
 
     fn permits(&self, bytes: usize) -> u32 {
@@ -142,11 +151,47 @@ impl Engine {
         (self.capacity - self.room.available_permits()) << 10
     }
 
+    /// Answers a call. One sample whose S is cached, with no other work about, is decoded on the
+    /// caller's thread: waking a model thread and being woken by it would take several times longer.
+    pub(crate) async fn answer_call(&self, query: Query, room: Room) -> Result<Answers> {
+        let alone = || self.room.available_permits() + room.num_permits() == self.capacity;
+        if let (Side::Keys(usual), &[time], true) = (&query.side, &query.samples.times[..], alone())
+        {
+            // Calls that arrived with this one take their room now, and then all are one batch.
+            after_ready_tasks().await;
+            if alone()
+                && let Some(table) = self.sides.find_cached(
+                    query.served.bundle.id(),
+                    query.samples.key(0, usual),
+                    time,
+                )
+            {
+                return Ok(decode(&query.served.decoders[0], &[&query], &[table])?
+                    .pop()
+                    .unwrap_or_default());
+            }
+        }
+        Ok(self.answer(query, room).await?.answers)
+    }
+
     pub(crate) async fn answer(&self, query: Query, room: Room) -> Result<Answered> {
         let (reply, answered) = oneshot::channel();
         self.jobs.send(Job(query, room, reply)).await.map_err(|_| Error::Stopping)?;
         answered.await.map_err(|_| Error::Stopping)?
     }
+}
+
+/// Unlike `yield_now`, it costs no system call to look for more.
+async fn after_ready_tasks() {
+    let mut waited = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 struct Worker {
@@ -212,34 +257,43 @@ impl Worker {
 
     /// The queries share a bundle and a kind of side.
     fn answer(&mut self, queries: &[&Query]) -> Result<Vec<Answers>> {
-        let (served, tables) = (&queries[0].served, self.tables(queries)?);
-        let quantiser = served.manifest().quantiser;
-        let codes = queries.iter().flat_map(|query| {
-            (0..query.samples.count()).map(|at| quantiser.code(query.samples.code(at), query.rung))
-        });
-        let samples = codes.zip(&tables).map(|(code, (table, _))| Ok((code?, table.as_ref())));
-        let mut posteriors = Vec::with_capacity(tables.len());
-        for run in samples.collect::<Result<Vec<_>>>()?.chunks(SAMPLES_A_RUN) {
-            posteriors.extend(served.decoders[self.number].decode(run)?);
-        }
-        let mut answered = posteriors.iter().zip(&tables);
-        let answers = queries.iter().map(|Query { samples, .. }| {
-            let probabilities = Vec::with_capacity(samples.count() * served.labels().len());
-            let mut answers = Answers {
-                first_seq: samples.first_seq,
-                k: samples.k,
-                probabilities,
-                ..Answers::default()
-            };
-            for (posterior, (_, basis)) in answered.by_ref().take(samples.count()) {
-                let (label, confidence) = posterior.best();
-                answers.push_bases(*basis);
-                answers.labels.push(label as u32);
-                answers.confidences.push(confidence);
-                answers.probabilities.extend_from_slice(&posterior.0);
-            }
-            answers
-        });
-        Ok(answers.collect())
+        decode(&queries[0].served.decoders[self.number], queries, &self.tables(queries)?)
     }
+}
+
+/// `tables` has one entry for each sample of the queries, which share a bundle.
+fn decode(
+    decoder: &Decoder,
+    queries: &[&Query],
+    tables: &[(Option<SideTable>, Basis)],
+) -> Result<Vec<Answers>> {
+    let served = &queries[0].served;
+    let quantiser = served.manifest().quantiser;
+    let codes = queries.iter().flat_map(|query| {
+        (0..query.samples.count()).map(|at| quantiser.code(query.samples.code(at), query.rung))
+    });
+    let samples = codes.zip(tables).map(|(code, (table, _))| Ok((code?, table.as_ref())));
+    let mut posteriors = Vec::with_capacity(tables.len());
+    for run in samples.collect::<Result<Vec<_>>>()?.chunks(SAMPLES_A_RUN) {
+        posteriors.extend(decoder.decode(run)?);
+    }
+    let mut answered = posteriors.iter().zip(tables);
+    let answers = queries.iter().map(|Query { samples, .. }| {
+        let probabilities = Vec::with_capacity(samples.count() * served.labels().len());
+        let mut answers = Answers {
+            first_seq: samples.first_seq,
+            k: samples.k,
+            probabilities,
+            ..Answers::default()
+        };
+        for (posterior, (_, basis)) in answered.by_ref().take(samples.count()) {
+            let (label, confidence) = posterior.best();
+            answers.push_bases(*basis);
+            answers.labels.push(label as u32);
+            answers.confidences.push(confidence);
+            answers.probabilities.extend_from_slice(&posterior.0);
+        }
+        answers
+    });
+    Ok(answers.collect())
 }

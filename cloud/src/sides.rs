@@ -149,7 +149,24 @@ impl Sides {
             }
             self.remember(served.bundle.id(), by_key, generation);
         }
-        let judged = spans.into_iter().zip(wanted).map(|(span, (_, time))| match span {
+        Ok(spans.into_iter().zip(wanted).map(|(span, &(_, time))| self.judge(span, time)).collect())
+    }
+
+    /// As [`Self::find`] for one sample, if that needs nothing from the store.
+    pub(crate) fn find_cached(
+        &self,
+        bundle: BundleId,
+        key: &str,
+        time: i64,
+    ) -> Option<(Option<SideTable>, Basis)> {
+        self.polled.try_lock().ok()?.filter(|(at, _)| at.elapsed() < FRESHNESS)?;
+        let span = self.cached(bundle, &[(key, time)]).0.pop()??;
+        self.metrics.cache_hits.inc();
+        Some(self.judge(Some(span), time))
+    }
+
+    fn judge(&self, span: Option<Span>, time: i64) -> (Option<SideTable>, Basis) {
+        match span {
             Some(Span { from, table: Some(_), .. })
                 if from != ALWAYS && time - from > self.max_age =>
             {
@@ -157,8 +174,7 @@ impl Sides {
             }
             Some(Span { table: Some(table), .. }) => (Some(table), Basis::Both),
             _ => (None, Basis::SideMissing),
-        });
-        Ok(judged.collect())
+        }
     }
 
     fn cached(&self, bundle: BundleId, wanted: &[(&str, i64)]) -> (Vec<Option<Span>>, u64) {
@@ -183,13 +199,15 @@ impl Sides {
         asked: &[(&str, i64)],
     ) -> Result<Vec<Span>> {
         let (mut rows, mut spans) = (Vec::new(), Vec::with_capacity(asked.len()));
+        let mut record = Record::from_json(b"{}", "a side row")?;
         // A few at a time: a side row can be as large as a message.
         for asked in asked.chunks((MANY_NUMBERS / served.manifest().side.width()).clamp(1, 256)) {
             rows.clear();
             let found = store.as_of(asked)?;
             let mut encode = |json: &String| {
-                let encoded = Record::from_json(json.as_bytes(), "a side row")
-                    .and_then(|row| served.manifest().side.encode(&row, &mut rows));
+                let encoded = record
+                    .read_json(json.as_bytes())
+                    .and_then(|()| served.manifest().side.encode(&record, &mut rows));
                 let warn = |error: &_| {
                     if self.metrics.unusable_side_rows.inc().count_ones() <= 1 {
                         tracing::warn!(

@@ -42,7 +42,7 @@ impl Call {
         let (started, count) = (Instant::now(), self.count);
         let query = self.query(served)?;
         let room = cloud.admit(caller, count, query.bytes())?;
-        let answers = cloud.engine.answer(query, room).await?.answers;
+        let answers = cloud.engine.answer_call(query, room).await?;
         cloud.metrics.inferences.inc_by(count as u64);
         cloud.metrics.infer_seconds.observe(started.elapsed().as_secs_f64());
         Ok(answers)

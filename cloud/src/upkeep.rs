@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use sidewire_data::Time;
 use tokio::{
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
     task::spawn_blocking,
     time::sleep,
 };
@@ -14,21 +14,27 @@ use crate::{Result, cloud::Cloud};
 
 const TICK: Duration = Duration::from_secs(1);
 
+/// On a thread of its own. With a timer always near, each wait of a network thread would set the
+/// hardware clock, which in a virtual machine takes longer than an inference.
 pub(crate) fn start(cloud: &Arc<Cloud>, reporter: HealthReporter) -> std::io::Result<()> {
-    let mut hang_up = signal(SignalKind::hangup())?;
-    tokio::spawn(report_health(Arc::clone(cloud), reporter));
-    tokio::spawn(retain(Arc::clone(cloud)));
-    let cloud = Arc::clone(cloud);
-    tokio::spawn(async move {
-        let mut tokens_read = None;
-        loop {
-            tokio::time::timeout(TICK, hang_up.recv()).await.ok();
-            let cloud = Arc::clone(&cloud);
-            tokens_read =
-                spawn_blocking(move || reload(&cloud, tokens_read)).await.unwrap_or(tokens_read);
-        }
-    });
-    Ok(())
+    let (hang_up, runtime) = (signal(SignalKind::hangup())?, sidewire_service::threads(1)?);
+    runtime.spawn(report_health(Arc::clone(cloud), reporter));
+    runtime.spawn(retain(Arc::clone(cloud)));
+    let watching = watch(Arc::clone(cloud), hang_up);
+    std::thread::Builder::new()
+        .name("upkeep".into())
+        .spawn(move || runtime.block_on(watching))
+        .map(drop)
+}
+
+async fn watch(cloud: Arc<Cloud>, mut hang_up: Signal) {
+    let mut tokens_read = None;
+    loop {
+        tokio::time::timeout(TICK, hang_up.recv()).await.ok();
+        let cloud = Arc::clone(&cloud);
+        tokens_read =
+            spawn_blocking(move || reload(&cloud, tokens_read)).await.unwrap_or(tokens_read);
+    }
 }
 
 async fn report_health(cloud: Arc<Cloud>, reporter: HealthReporter) {

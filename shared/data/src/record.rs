@@ -83,11 +83,22 @@ impl Record {
 
     /// Reads one JSON object from the network. It may name no file. `place` names it in errors.
     pub fn from_json(json: &[u8], place: &str) -> Result<Self> {
+        let source = Source { name: place.to_owned(), sparse: true, ..Source::default() };
+        let mut record =
+            Self { source: Arc::new(source), row: 0, values: Vec::new(), joined: None };
+        record.read_json(json).map(|()| record)
+    }
+
+    /// Replaces a record from [`Self::from_json`] with another. That is faster than a new one when
+    /// they have the same columns.
+    pub fn read_json(&mut self, json: &[u8]) -> Result<()> {
         let (names, values) =
-            crate::formats::json::object(json).map_err(|cause| Error::new(place, cause))?;
-        let columns = Columns::new(names);
-        let source = Source { name: place.to_owned(), columns, sparse: true, ..Source::default() };
-        Ok(Self::new(&Arc::new(source), 0, values))
+            crate::formats::json::object(json).map_err(|cause| Error::new(&self, cause))?;
+        if names != self.source.columns.names() {
+            Arc::make_mut(&mut self.source).columns = Columns::new(names);
+        }
+        self.values = values;
+        Ok(())
     }
 
     /// The record's own columns.
