@@ -115,12 +115,14 @@ fn pandas_polars_and_numpy_files_predict_alike() {
     let (scratch, _) = clean();
     train(&scratch, "clean.csv");
     let script = "
-import numpy as np, pandas as pd, polars as pl
+import json, numpy as np, pandas as pd, polars as pl
 table = pd.read_csv('clean.csv', dtype={'id': str, 'tree': 'category'}, parse_dates=['at'])
 table.to_parquet('out/pandas.parquet')
 table.astype({'at': 'datetime64[ns, UTC]'}).to_parquet('out/nanoseconds.parquet', compression='gzip')
 table.to_json('out/pandas.jsonl', orient='records', lines=True, date_format='iso')
 table.to_csv('out/pandas.csv')
+rows = table.assign(note='\"NaN').astype({'at': str}).to_dict('records')
+open('out/python.jsonl', 'w').writelines(json.dumps(row) + '\\n' for row in rows)
 pl.from_pandas(table).write_parquet('out/polars.parquet')
 for name, kind in [('half', 'f2'), ('single', 'f4'), ('big', '>f8')]:
     np.savez_compressed(f'out/{name}.npz', id=np.array(table.id, 'U'), tree=np.array(table.tree, 'S'),
@@ -128,7 +130,7 @@ for name, kind in [('half', 'f2'), ('single', 'f4'), ('big', '>f8')]:
 ";
     scratch.write("write.py", script);
     let files = scratch.shell("mkdir out; python3 write.py; ls out/*").ok().out;
-    assert_eq!(files.lines().count(), 8);
+    assert_eq!(files.lines().count(), 9);
     for file in files.lines() {
         assert_eq!(predict(&scratch, file), predict(&scratch, "clean.csv"), "{file}");
     }

@@ -98,6 +98,11 @@ fn degenerate_tables_get_a_message_and_never_a_nan() {
     run(&HAIR.replace(",7,", ",-7,"), "--crosstab").refused(&["row 5", "negative"]);
     run(HAIR, "--crosstab --dims 4").refused(&["rank", "at most 3"]);
     run("a,b\nu,p\nu,q\n", "--x a --y b").refused(&["\"a\" is constant"]);
+    let totalled = run("a,b,n\nu,p,1\nu,q,1\nv,p,1\nv,q,1\n,,4\n", "--x a --y b")
+        .ok()
+        .says(&["neither X nor Y"]);
+    assert!(numbers(&totalled.json()["correlations"]).is_empty());
+    run("a,b\nu,p\nu,q\nu.,p\n", "--x a --y b").ok().says(&["\"u.\" occurs only once"]);
     let dropped = run(&format!("{HAIR}grey,0,0,0,0\n"), "--crosstab")
         .ok()
         .says(&["empty categories", "grey"]);

@@ -14,7 +14,7 @@ pub struct Columns {
 }
 
 fn fold(name: &str) -> String {
-    name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+    crate::vocabulary::plain(name).to_lowercase()
 }
 
 impl Columns {

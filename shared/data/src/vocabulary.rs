@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
-/// `1.0` and `1` are one category, as are `a  b` and `a b`.
+/// `1.0` and `1` are one category, as are `a  b` and `a b`, and the two encodings of `é`.
 fn canonical(text: &str) -> String {
     match text.split_once(['.', ',']) {
         Some((whole, zeros)) if whole.parse::<i64>().is_ok() && (zeros == "0" || zeros == "00") => {
             whole.to_owned()
         }
-        _ => text.split_whitespace().collect::<Vec<_>>().join(" "),
+        _ => plain(text),
     }
+}
+
+pub(crate) fn plain(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ").nfc().collect()
 }
 
 fn fold(text: &str) -> String {
@@ -115,5 +120,6 @@ mod tests {
         assert_eq!(tally.case_clash(), Some(("Oak".into(), "oak".into())));
         let kept = tally.vocabulary(true, 1);
         assert_ne!(kept.position("Oak"), kept.position("oak"));
+        assert_eq!(Vocabulary::from(vec!["\u{e9}".to_owned()]).position("e\u{301}"), Some(0));
     }
 }

@@ -108,11 +108,6 @@ impl Bundle {
         &self.manifest
     }
 
-    /// The manifest as it is stored.
-    pub fn manifest_bytes(&self) -> &[u8] {
-        self.files.get(MANIFEST).map_or(&[], Vec::as_slice)
-    }
-
     /// The names and contents of the files of `half`.
     pub fn files(&self, half: Half) -> impl Iterator<Item = (&str, &[u8])> {
         let held = half.files().iter().filter_map(|&name| self.files.get_key_value(name));

@@ -47,12 +47,30 @@ pub(crate) fn open(mut text: Text, source: Source) -> Records {
 /// The names and values of one JSON object.
 pub(crate) fn object(bytes: &[u8]) -> Result<(Vec<String>, Vec<Value>), String> {
     let too_deep = || format!("JSON is nested deeper than the limit of {}", limits::JSON_DEPTH);
-    match serde_json::from_slice::<Json>(bytes) {
+    match serde_json::from_slice::<Json>(bytes)
+        .or_else(|_| serde_json::from_slice(&nan_as_null(bytes)))
+    {
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
         Err(error) => Err(format!("expected one JSON object on the line: {error}")),
         Ok(json) if depth(&json) > limits::JSON_DEPTH => Err(too_deep()),
         Ok(Json::Object(object)) => Ok(object.into_iter().map(|(k, v)| (k, value(&v))).unzip()),
         Ok(_) => Err("expected one JSON object on the line, such as {\"x\": 1}".to_owned()),
+    }
+}
+
+/// Python's `json.dumps` writes a missing reading as a bare `NaN`.
+fn nan_as_null(mut bytes: &[u8]) -> Vec<u8> {
+    let (mut json, mut in_string) = (Vec::with_capacity(bytes.len()), false);
+    loop {
+        let (written, read): (&[u8], usize) = match bytes {
+            [] => return json,
+            [b'\\', _, ..] => (&bytes[..2], 2),
+            [b'N', b'a', b'N', ..] if !in_string => (b"null", 3),
+            _ => (&bytes[..1], 1),
+        };
+        in_string ^= written == b"\"";
+        json.extend(written);
+        bytes = &bytes[read..];
     }
 }
 

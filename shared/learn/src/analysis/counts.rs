@@ -130,16 +130,42 @@ impl Counts {
         weight: Option<&str>,
         settings: &Settings,
     ) -> Result<Self> {
-        let mut counter = Counter::default();
+        let (mut counter, mut blank) = (Counter::default(), 0);
         for record in records {
             let record = record?;
             let [x, side, y] = roles.each_ref().map(|columns| joint(&record, columns));
+            let (x, side, y) = (x?, side?, y?);
+            // Such as a row of totals. Counted, it would be a perfect correlation.
+            if [&x, &y].iter().all(|name| name.split(" | ").all(str::is_empty)) {
+                blank += 1;
+                continue;
+            }
             counter.add(
-                [&x?, &side?, &y?],
+                [&x, &side, &y],
                 weight.map_or(Ok(1.0), |column| record.cell(column)?.count())?,
             );
         }
-        counter.finish(place, roles.clone(), false, settings)
+        if blank > 0 {
+            tracing::warn!("{place}: {blank} rows have neither X nor Y, and are left out");
+        }
+        counter.finish(place, roles.clone(), false, settings).inspect(Self::warn_of_strays)
+    }
+
+    fn warn_of_strays(&self) {
+        for role in [0, 2] {
+            let (names, column) = (self.names[role].values(), self.columns[role].join(","));
+            let mut totals = vec![0.0; names.len()];
+            self.cells.iter().for_each(|cell| totals[cell.0[role] as usize] += cell.1);
+            if let Some(at) = totals.iter().position(|&total| total == 1.0) {
+                tracing::warn!(
+                    "in {column:?}, {:?} occurs only once. Such a category can take an axis of its own",
+                    names[at]
+                );
+            }
+            if self.names[role].position("").is_some() {
+                tracing::warn!("in {column:?}, a missing value counts as a category");
+            }
+        }
     }
 
     /// An empty cell is 0.

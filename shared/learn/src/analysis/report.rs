@@ -48,9 +48,9 @@ pub(super) fn finding(analysis: &Analysis) -> String {
         _ if analysis.correlations.is_empty() => "X and Y are exactly independent here.".to_owned(),
         (0, _) => "No rows were held out, so these correlations are untested.".to_owned(),
         (_, 0) => "No dimension holds up on held-out rows at the 5% level.".to_owned(),
-        _ => format!(
-            "Of {tested} dimensions tested, the first {real} held up on held-out rows at the 5% level."
-        ),
+        _ => {
+            format!("Dimensions that hold up on held-out rows at the 5% level: {real} of {tested}.")
+        }
     };
     if !analysis.markov_correlations.is_empty() {
         let list = |values: &[f64]| {
@@ -107,10 +107,16 @@ fn write(
             (1..).map(f64::from).zip(values.iter().copied()).take(MODES_SHOWN),
         )
     };
+    let zero = Series { colour_of: Some(11), ..Series::new("", Mark::Level, [(1.0, 0.0)]) };
     let scree = Plot::new(
         "dimension",
         "correlation, σ",
-        spectra.into_iter().filter(|(_, values)| !values.is_empty()).map(line).collect(),
+        spectra
+            .into_iter()
+            .filter(|(_, values)| !values.is_empty())
+            .map(line)
+            .chain([zero])
+            .collect(),
     );
     let mut sections = vec![Section::plot(
         "Scree plot",
