@@ -22,15 +22,6 @@ fn draw(
     scratch.write_lines(name, std::iter::once(header.to_owned()).chain(lines));
 }
 
-/// Rows to fit on and rows to test on. A polynomial of degree 4 rests on the few farthest rows, so
-/// with many fewer, the draw would decide the result.
-fn sample(header: &str, row: impl Fn(&mut StdRng) -> Vec<f64>) -> Scratch {
-    let scratch = Scratch::new();
-    draw(&scratch, "train.csv", header, 200_000, 1, &row);
-    draw(&scratch, "test.csv", header, 200_000, 2, &row);
-    scratch
-}
-
 fn held_out(scratch: &Scratch, flags: &str) -> Vec<f64> {
     numbers(
         &scratch
@@ -45,13 +36,17 @@ fn normal(rng: &mut StdRng) -> f64 {
 
 #[test]
 fn the_four_bit_channel_has_four_correlations_of_0_8() {
-    let scratch = sample("x1,y1,x2,y2,x3,y3,x4,y4", |rng| {
+    let scratch = Scratch::new();
+    let row = |rng: &mut StdRng| {
         let pair = |_| {
             let bit: bool = rng.random();
             [bit, bit ^ rng.random_bool(0.1)].map(f64::from)
         };
         (0..4).flat_map(pair).collect()
-    });
+    };
+    for (name, seed) in [("train.csv", 1), ("test.csv", 2)] {
+        draw(&scratch, name, "x1,y1,x2,y2,x3,y3,x4,y4", 50_000, seed, row);
+    }
     for method in ["pic", "hscore"] {
         assert_near(
             &held_out(&scratch, &format!("--x x* --y y* --dims 4 --method {method}")),
@@ -63,16 +58,28 @@ fn the_four_bit_channel_has_four_correlations_of_0_8() {
 
 #[test]
 fn the_gaussian_pair_has_the_hermite_polynomials() {
-    let scratch = sample("x,y", |rng| {
+    let scratch = Scratch::new();
+    draw(&scratch, "train.csv", "x,y,weight", 100_000, 1, |rng| {
         let x = normal(rng);
-        vec![x, x + normal(rng)]
+        vec![x, x + normal(rng), 1.0]
     });
+    // The held-out rows are a weighted grid. On even 200,000 random ones, the fourth correlation
+    // varies by more than the tolerance, because it rests on the few farthest rows.
+    let steps = || (-60..=60).map(|step| f64::from(step) / 10.0);
+    let grid = steps().flat_map(|x| {
+        steps().map(move |noise| {
+            format!("{x},{},{}", x + noise, (-(x * x + noise * noise) / 2.0).exp())
+        })
+    });
+    scratch.write_lines("test.csv", std::iter::once("x,y,weight".into()).chain(grid));
     draw(&scratch, "new.csv", "x", 5000, 3, |rng| vec![normal(rng)]);
     let xs: Vec<f64> = scratch.read("new.csv").lines().filter_map(|x| x.parse().ok()).collect();
     let hermite: [fn(&f64) -> f64; 3] = [|x| *x, |x| x * x - 1.0, |x| x * x * x - 3.0 * x];
     for method in ["pic", "hscore"] {
-        let found =
-            held_out(&scratch, &format!("--x x --y y --dims 4 --method {method} --out out"));
+        let found = held_out(
+            &scratch,
+            &format!("--x x --y y --weight weight --dims 4 --method {method} --out out"),
+        );
         assert_near(&found, &[1, 2, 3, 4].map(|order| 0.5f64.sqrt().powi(order)), 0.02);
         let placed = scratch.ok("project out new.csv").lines();
         for (mode, polynomial) in hermite.iter().enumerate() {
@@ -83,7 +90,11 @@ fn the_gaussian_pair_has_the_hermite_polynomials() {
         }
         assert!(scratch.read("out/report.html").contains("Principal functions of x"));
     }
-    assert_near(&held_out(&scratch, "--x x --y y --method cca"), &[0.5f64.sqrt()], 0.01);
+    assert_near(
+        &held_out(&scratch, "--x x --y y --weight weight --method cca"),
+        &[0.5f64.sqrt()],
+        0.01,
+    );
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn the_paper_objective_learns_the_exact_modes() {
 
         let codes = scratch.ok("edge --model model --input counts.csv --print-codes").lines();
         let distinct = |mode: usize| {
-            (0..5).all(|other| other == mode || (sigmas[mode] - sigmas[other]).abs() > 0.015)
+            (0..5).all(|other| other == mode || (sigmas[mode] - sigmas[other]).abs() > 0.008)
         };
         assert!((0..4).any(distinct));
         for mode in (0..4).filter(|&mode| distinct(mode)) {

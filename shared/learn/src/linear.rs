@@ -60,3 +60,22 @@ impl Centred {
         Matrix::from_fn(axes.nrows(), rank, |row, axis| axes[(row, axis)] / variances[axis].sqrt())
     }
 }
+
+/// The rotations that give canonical variates, and their correlations. The sign of each is such
+/// that f is skewed to the right.
+pub(crate) fn canonical(f: &Centred, g: &Centred, most: usize) -> (Matrix, Matrix, Vec<f64>) {
+    let (wf, wg) = (f.whitening(), g.whitening());
+    let dims = most.min(wf.ncols()).min(wg.ncols());
+    if dims == 0 {
+        return (Matrix::zeros(wf.nrows(), 0), Matrix::zeros(wg.nrows(), 0), Vec::new());
+    }
+    let cross = wf.transpose() * f.covariance(g) * &wg;
+    let (inertias, u) = eigen(&cross * cross.transpose());
+    let sigmas: Vec<f64> =
+        inertias[..dims].iter().map(|inertia| inertia.clamp(0.0, 1.0).sqrt()).collect();
+    let skews = (&f.rows * &wf * u.columns(0, dims)).map(|value| value.powi(3)).row_sum();
+    let u = u.columns(0, dims).map_with_location(|_, mode, value| value * skews[mode].signum());
+    let v =
+        (cross.transpose() * &u).map_with_location(|_, mode, value| value / sigmas[mode].max(1e-9));
+    (wf * u, wg * v, sigmas)
+}

@@ -4,8 +4,9 @@ use candle_core::{Tensor, Var};
 
 use crate::{
     Nesting, Result,
-    fit::{Stage, Step},
+    fit::{Check, Stage, Step},
     front::Batch,
+    linear::{Centred, Matrix, canonical, to_tensor},
     nn::{Bag, Dense, Pass, Rng, softmax, tensor, values},
     onnx::{Builder, Wire},
     rows::Rows,
@@ -87,31 +88,88 @@ impl Modes {
             correlations: Vec::new(),
             sigmas: Vec::new(),
         };
-        let nesting = Nesting::orthogonalised(k_bar, k);
-        // The score is quartic in the outputs, and dropout's variance would shrink every feature.
-        let loss_on = |drawn: &[usize], noise: f32, rng: &mut Rng| -> Result<Tensor> {
-            // A table of counts has few rows, each drawn many times.
-            let (rows, places) = distinct(drawn);
-            let [x, side] = [x, side].map(|view| view.batch(&rows).noisy(noise, rng));
-            let classes = rows.iter().map(|&row| labels.labels[row]).collect();
-            let (f, g) = (modes.x.forward(&[&x], &mut Pass::Infer)?, modes.g(&side, classes)?);
-            let places = Tensor::new(places, f.device())?;
-            Ok(nesting.score(&f.index_select(&places, 0)?, &g.index_select(&places, 0)?)?.neg()?)
-        };
-        let loss = |Step { size, rng, .. }: Step<'_>| {
-            loss_on(&labels.train.draw_independent(size, rng), style.noise, rng)
-        };
         let probe = study.data.held_out.probe(rng);
-        let check = || Ok(loss_on(&probe, 0.0, &mut study.rng(0))?.to_scalar::<f32>()?.into());
-        stage.run(&modes.weights(), rng, loss, Some(&check))?;
+        let check = || Ok(modes.loss(study, &probe, None)?.to_scalar::<f32>()?.into());
+        modes.fit(study, (stage, &labels.train), rng, Some(&check))?;
 
-        let (held, train) = (study.data.held_out.thinned(50_000), labels.train.thinned(100_000));
+        let held = study.data.held_out.thinned(50_000);
         let (f, g) = modes.features(study, &held)?;
         modes.correlations = correlations(&f, &g, &held.weights);
-        let (f, g) = modes.features(study, &train)?;
-        let deviations = moments(&f, &train.weights).into_iter().zip(moments(&g, &train.weights));
-        modes.sigmas = deviations.map(|(f, g)| f.1 * g.1).collect();
+        modes.sigmas = modes.sigmas_on(study, &labels.train)?;
         Ok(modes)
+    }
+
+    /// Goes on briefly with the held-out rows included, if the study allows it, and then aligns.
+    pub(crate) fn finish(mut self, study: &Study) -> Result<Self> {
+        let all = study.all_rows();
+        if let Some(all) = &all {
+            let stage = study.labels.stage("H-score, on all rows", 10.0, (200, 600)).gentle();
+            self.fit(
+                study,
+                (Stage { batch: 4 * stage.batch, ..stage }, all),
+                &mut study.rng(8),
+                None,
+            )?;
+        }
+        self.align(study, &all.as_ref().unwrap_or(&study.labels.train).thinned(100_000))?;
+        Ok(self)
+    }
+
+    /// Moves to the score's exact maximum within the span of f and of g. Where two sigmas are
+    /// close, the gradient that parts their modes is smaller than a batch's noise.
+    fn align(&mut self, study: &Study, rows: &Rows) -> Result<()> {
+        let (k_bar, k, (f, g)) = (self.k_bar, self.k, self.features(study, rows)?);
+        let [f, g] = [f, g].map(|values| Centred::new(&values, &rows.weights));
+        let (for_f, for_g, sigmas) = canonical(&f, &g, k);
+        let [for_f, for_g] = [for_f, for_g].map(|rotation| {
+            rotation
+                .map_with_location(|_, mode, value| value * sigmas[mode].sqrt())
+                .resize(k, k, 0.0)
+        });
+        let mut by = Matrix::identity(k_bar + k, k_bar + k);
+        by.view_mut((k_bar, k_bar), (k, k)).copy_from(&for_f);
+        self.x.out = self
+            .x
+            .out
+            .then(&tensor([vec![0.0; k_bar], f.mean].concat(), k_bar + k)?, &to_tensor(&by)?)?;
+        self.mix = self.mix.then(&tensor(vec![0.0; k], k)?, &to_tensor(&for_g)?)?;
+        self.sigmas = self.sigmas_on(study, rows)?;
+        Ok(())
+    }
+
+    fn fit(
+        &self,
+        study: &Study,
+        (stage, rows): (Stage, &Rows),
+        rng: &mut Rng,
+        check: Option<Check<'_>>,
+    ) -> Result<f64> {
+        let loss = |Step { size, rng, .. }: Step<'_>| {
+            self.loss(study, &rows.draw_independent(size, rng), Some(rng))
+        };
+        stage.run(&self.weights(), rng, loss, check)
+    }
+
+    /// There is no dropout: the score is quartic, and dropout's variance would shrink every feature.
+    fn loss(&self, study: &Study, drawn: &[usize], mut noise: Option<&mut Rng>) -> Result<Tensor> {
+        // A table of counts has few rows, each drawn many times.
+        let (rows, places) = distinct(drawn);
+        let [x, side] = [&study.x, &study.side].map(|view| match &mut noise {
+            Some(rng) => view.batch(&rows).noisy(study.style.noise, rng),
+            None => view.batch(&rows),
+        });
+        let classes = rows.iter().map(|&row| study.labels.labels[row]).collect();
+        let (f, g) = (self.x.forward(&[&x], &mut Pass::Infer)?, self.g(&side, classes)?);
+        let (places, nesting) =
+            (Tensor::new(places, f.device())?, Nesting::orthogonalised(self.k_bar, self.k));
+        Ok(nesting.score(&f.index_select(&places, 0)?, &g.index_select(&places, 0)?)?.neg()?)
+    }
+
+    fn sigmas_on(&self, study: &Study, rows: &Rows) -> Result<Vec<f64>> {
+        let rows = rows.thinned(100_000);
+        let (f, g) = self.features(study, &rows)?;
+        let deviations = moments(&f, &rows.weights).into_iter().zip(moments(&g, &rows.weights));
+        Ok(deviations.map(|(f, g)| f.1 * g.1).collect())
     }
 
     pub(crate) fn weights(&self) -> Vec<Var> {

@@ -28,7 +28,13 @@ use crate::{
 pub fn train(task: &Task, settings: &Settings, runtime: &Runtime) -> Result<Bundle> {
     let study = Study::new(task, None, settings, runtime)?;
     match settings.objective {
-        Objective::Paper => study.paper(&study.modes(Objective::Paper)?, settings.bits),
+        Objective::Paper => {
+            // The manifest's scores are taken before the held-out rows join the last steps.
+            let modes = study.modes(Objective::Paper)?;
+            let validation =
+                study.paper(&modes, settings.bits, None)?.manifest().validation.clone();
+            study.paper(&modes.finish(&study)?, settings.bits, Some(validation))
+        }
         Objective::Refined => {
             study.refined(&study.modes(Objective::Refined)?, &study.teachers()?, settings.bits)
         }
@@ -209,9 +215,15 @@ impl Study {
         Ok(Teachers { held_out, finished })
     }
 
-    pub(crate) fn paper(&self, modes: &Modes, bits: Bits) -> Result<Bundle> {
+    pub(crate) fn paper(
+        &self,
+        modes: &Modes,
+        bits: Bits,
+        validation: Option<Scores>,
+    ) -> Result<Bundle> {
         let graphs = paper::graphs(self, modes, bits, &mut self.rng(3))?;
-        let description = self.describe(Objective::Paper, Some(modes), bits, &graphs)?;
+        let mut description = self.describe(Objective::Paper, Some(modes), bits, &graphs)?;
+        description.validation = validation.unwrap_or(description.validation);
         Ok(Bundle::new(description, graphs.0)?)
     }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Nesting, Result, Settings,
     fit::{Length, Stage, Step},
-    linear::{Centred, Matrix, eigen, to_tensor},
+    linear::{Centred, Matrix, canonical, to_tensor},
     nn::{Activation, Dense, Pass, Rng, tensor},
     report::Folder,
     rows::Rows,
@@ -26,6 +26,9 @@ use crate::{
 const USUAL_DIMS: usize = 6;
 /// Fitting a few more modes than are asked for keeps the last from mixing with the next.
 const SPARE_DIMS: usize = 2;
+/// With this many samples for each input, nothing stops early. There is little to overfit, and the
+/// held-out loss of a high mode is noisy enough to favour unfinished weights.
+const PLENTY: f64 = 5000.0;
 const ROTATION_ROWS: usize = 250_000;
 
 /// A network over one variable.
@@ -100,25 +103,6 @@ impl<'a> Network<'a> {
     }
 }
 
-/// The rotations that give canonical variates, and their correlations. The sign of each is such
-/// that f is skewed to the right.
-fn canonical(f: &Centred, g: &Centred, most: usize) -> (Matrix, Matrix, Vec<f64>) {
-    let (wf, wg) = (f.whitening(), g.whitening());
-    let dims = most.min(wf.ncols()).min(wg.ncols());
-    if dims == 0 {
-        return (Matrix::zeros(wf.nrows(), 0), Matrix::zeros(wg.nrows(), 0), Vec::new());
-    }
-    let cross = wf.transpose() * f.covariance(g) * &wg;
-    let (inertias, u) = eigen(&cross * cross.transpose());
-    let sigmas: Vec<f64> =
-        inertias[..dims].iter().map(|inertia| inertia.clamp(0.0, 1.0).sqrt()).collect();
-    let skews = (&f.rows * &wf * u.columns(0, dims)).map(|value| value.powi(3)).row_sum();
-    let u = u.columns(0, dims).map_with_location(|_, mode, value| value * skews[mode].signum());
-    let v =
-        (cross.transpose() * &u).map_with_location(|_, mode, value| value / sigmas[mode].max(1e-9));
-    (wf * u, wg * v, sigmas)
-}
-
 struct Trainer<'a> {
     samples: &'a Samples,
     settings: Settings,
@@ -171,7 +155,18 @@ impl<'a> Trainer<'a> {
         };
         let weights: Vec<_> =
             functions[..trained].iter().flat_map(|function| function.tower.weights()).collect();
-        stage.run(&weights, &mut self.rng, step, Some(&check)).map(drop)
+        let inputs: usize = functions
+            .iter()
+            .map(|function| function.of.schema.width() + function.of.view.vocabulary)
+            .sum();
+        stage
+            .run(
+                &weights,
+                &mut self.rng,
+                step,
+                (train.samples() < PLENTY * inputs as f64).then_some(&check),
+            )
+            .map(drop)
     }
 }
 
@@ -194,10 +189,8 @@ impl<'a> Fitted<'a> {
     ) -> Result<Option<Self>> {
         let (raw, rows) =
             (Self { f, g, sigmas: Vec::new(), given_side }, train.thinned(ROTATION_ROWS));
-        let (f, g) = (
-            Centred::new(&raw.f.at(&rows.indices)?, &rows.weights),
-            Centred::new(&raw.g_at(&rows.indices)?, &rows.weights),
-        );
+        let [f, g] = [raw.f.at(&rows.indices)?, raw.g_at(&rows.indices)?]
+            .map(|values| Centred::new(&values, &rows.weights));
         let (for_f, for_g, sigmas) = canonical(&f, &g, dims);
         if sigmas.is_empty() {
             return Ok(None);

@@ -62,9 +62,11 @@ impl Trial {
             Method::Label => {
                 return single(1 + usize::from(labels.len() > 256), self.fused_label()?);
             }
-            Method::Paper => {
-                study.paper(once(&self.modes[1], || study.modes(Objective::Paper))?, bits)?
-            }
+            Method::Paper => study.paper(
+                once(&self.modes[1], || study.modes(Objective::Paper)?.finish(study))?,
+                bits,
+                None,
+            )?,
             Method::Refined => study.refined(
                 once(&self.modes[0], || study.modes(Objective::Refined))?,
                 self.teachers()?,
