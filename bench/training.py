@@ -81,7 +81,7 @@ def main() -> None:
     rows = []
     for count in [20_000, 200_000]:
         write(count, 36)
-        step, peak = ours("teacher, on all rows", "--effort 0.1")
+        step, peak = min(ours("teacher, on all rows", "--effort 0.05") for _ in range(3))
         rows.append([f"{count:,}", f"{step * count / 256:.0f}", f"{peak:.0f}"])
     table(["Rows", "An epoch, ms", "Peak MiB"], rows)
 

@@ -101,6 +101,15 @@ impl Modes {
 
     /// Goes on briefly with the held-out rows included, if the study allows it, and then aligns.
     pub(crate) fn finish(mut self, study: &Study) -> Result<Self> {
+        // The held-out figures are for modes that are aligned too, on the training rows alone.
+        let (_, [for_f, for_g]) = self.alignment(study, &study.labels.train)?;
+        let held = study.data.held_out.thinned(50_000);
+        let (f, g) = self.features(study, &held)?;
+        let turned = |features, by| {
+            values(&tensor(features, (held.indices.len(), self.k))?.matmul(&to_tensor(by)?)?)
+        };
+        self.correlations = correlations(&turned(f, &for_f)?, &turned(g, &for_g)?, &held.weights);
+
         let all = study.all_rows();
         if let Some(all) = &all {
             let stage = study.labels.stage("H-score, on all rows", 10.0, (200, 600)).gentle();
@@ -111,27 +120,33 @@ impl Modes {
                 None,
             )?;
         }
-        self.align(study, &all.as_ref().unwrap_or(&study.labels.train).thinned(100_000))?;
+        self.align(study, all.as_ref().unwrap_or(&study.labels.train))?;
         Ok(self)
     }
 
-    /// Moves to the score's exact maximum within the span of f and of g. Where two sigmas are
-    /// close, the gradient that parts their modes is smaller than a batch's noise.
-    fn align(&mut self, study: &Study, rows: &Rows) -> Result<()> {
-        let (k_bar, k, (f, g)) = (self.k_bar, self.k, self.features(study, rows)?);
+    /// The mean of f, and the maps of f and of g that give the score's exact maximum within their
+    /// spans. Where two sigmas are close, the gradient that parts their modes is below a batch's noise.
+    fn alignment(&self, study: &Study, rows: &Rows) -> Result<(Vec<f32>, [Matrix; 2])> {
+        let rows = rows.thinned(100_000);
+        let (f, g) = self.features(study, &rows)?;
         let [f, g] = [f, g].map(|values| Centred::new(&values, &rows.weights));
-        let (for_f, for_g, sigmas) = canonical(&f, &g, k);
-        let [for_f, for_g] = [for_f, for_g].map(|rotation| {
+        let (for_f, for_g, sigmas) = canonical(&f, &g, self.k);
+        let scaled = |rotation: Matrix| {
             rotation
                 .map_with_location(|_, mode, value| value * sigmas[mode].sqrt())
-                .resize(k, k, 0.0)
-        });
+                .resize(self.k, self.k, 0.0)
+        };
+        Ok((f.mean, [for_f, for_g].map(scaled)))
+    }
+
+    fn align(&mut self, study: &Study, rows: &Rows) -> Result<()> {
+        let (k_bar, k, (mean, [for_f, for_g])) = (self.k_bar, self.k, self.alignment(study, rows)?);
         let mut by = Matrix::identity(k_bar + k, k_bar + k);
         by.view_mut((k_bar, k_bar), (k, k)).copy_from(&for_f);
         self.x.out = self
             .x
             .out
-            .then(&tensor([vec![0.0; k_bar], f.mean].concat(), k_bar + k)?, &to_tensor(&by)?)?;
+            .then(&tensor([vec![0.0; k_bar], mean].concat(), k_bar + k)?, &to_tensor(&by)?)?;
         self.mix = self.mix.then(&tensor(vec![0.0; k], k)?, &to_tensor(&for_g)?)?;
         self.sigmas = self.sigmas_on(study, rows)?;
         Ok(())
