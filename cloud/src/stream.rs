@@ -259,7 +259,7 @@ impl Session {
             Err(error) if samples.bundle == own_bundle => return Err(error),
             Err(_) => Err(Box::new((
                 samples,
-                Error::invalid("the cloud no longer serves the bundle that made this code"),
+                Error::invalid("the cloud does not serve the bundle that made this code"),
             ))),
         };
         let mut query = match query.map_err(|rejected| *rejected) {

@@ -98,6 +98,10 @@ pub fn run(options: Options) -> Result<()> {
     if let (true, Some(path)) = (options.print_codes, &options.input) {
         return output::codes(&options, path, model);
     }
+    if options.input.is_none() && !directory.exists() {
+        let cause = format!("there is no spool {} to drain, and no --input", directory.display());
+        return Err(sidewire_service::BadInput(cause).into());
+    }
     let (connector, (accepted, commits)) =
         (options.cloud.connector()?, mpsc::channel(WAITING_COMMITS));
     let agent = Arc::new(Agent {

@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::Result;
 use sidewire_proto::Samples;
-use sidewire_service::BadInput;
 
 use crate::{
     agent::Agent,
@@ -47,6 +46,11 @@ pub(crate) fn open(agent: &Agent, path: &Path) -> Result<Input> {
             );
             return Ok(input);
         }
+        tracing::warn!(
+            "{}: it does not start with the {} samples that this spool last took from a file, so all of it is sent",
+            input.name(),
+            file.samples
+        );
     }
     lock(&agent.spool).start_input(!input.is_live());
     Ok(input)
@@ -66,7 +70,7 @@ pub(crate) fn run(agent: &Arc<Agent>, input: Input) -> Result<()> {
     encode(agent, &waiting, most, live)?;
     reader.join().map_err(|_| anyhow::anyhow!("the input thread failed"))??;
     if lock(&agent.spool).taken_from_file() == Some(0) {
-        return Err(BadInput(format!("{name}: there are no samples: the file is empty")).into());
+        return Err(sidewire_data::Error::no_samples(&name, agent.model().manifest.window).into());
     }
     Ok(())
 }

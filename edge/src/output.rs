@@ -30,6 +30,14 @@ pub(crate) fn print(
     bases: Vec<Basis>,
 ) -> Result<()> {
     let (epoch, mut lines) = (lock(&agent.spool).state().epoch, Vec::new());
+    if bases.contains(&Basis::Rejected) {
+        tracing::warn!(
+            "{} samples from number {} are stored as rejected: {}",
+            bases.len(),
+            answers.first_seq,
+            answers.reason
+        );
+    }
     let mut probabilities = answers
         .probabilities
         .chunks(legend.labels.len().max(1))
@@ -71,7 +79,7 @@ pub(crate) fn print(
 
 /// Prints lines that `POST /v1/infer` takes as they are.
 pub(crate) fn codes(options: &Options, path: &Path, model: Arc<Model>) -> Result<()> {
-    let mut input = Input::open(path, options, &model)?;
+    let (mut input, mut printed) = (Input::open(path, options, &model)?, false);
     while let Some(record) = input.next() {
         let mut group = Group::new(Arc::clone(&model));
         match record.and_then(|record| input.add(&record, &mut group)) {
@@ -85,9 +93,14 @@ pub(crate) fn codes(options: &Options, path: &Path, model: Arc<Model>) -> Result
                 );
                 let line = json!({ "key": key, "time": time, "bundle": model.manifest.id, "k": sample.k, "code": hex::encode(sample.codes) });
                 writeln!(io::stdout(), "{line}")?;
+                printed = true;
             }
         }
     }
+    anyhow::ensure!(
+        printed || input.is_live(),
+        sidewire_data::Error::no_samples(input.name(), model.manifest.window)
+    );
     Ok(())
 }
 

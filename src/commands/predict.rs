@@ -9,7 +9,6 @@ use sidewire_model::{
     Basis, Bundle, Decoder, Encoder, Half, Probabilities, ResultLine, Rung, RungOptions, Runtime,
     RuntimeOptions,
 };
-use sidewire_service::BadInput;
 
 /// Run both halves in one process, and print a result line for each row
 #[derive(clap::Args)]
@@ -146,10 +145,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     predictor.answer()?;
     if predictor.answered == 0 {
-        return Err(BadInput(format!(
-            "{name}: there are no usable rows: the input is empty, or every row is bad"
-        ))
-        .into());
+        return Err(
+            sidewire_data::Error::no_samples(&name, predictor.bundle.manifest().window).into()
+        );
     }
     Ok(())
 }

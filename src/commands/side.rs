@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// Column of keys
     #[arg(long, value_name = "COL")]
     key: String,
-    /// Column of times, as RFC 3339 or Unix time [default: each row holds always]
+    /// Column of times, as RFC 3339 or Unix time [default: a row holds until one with a time does]
     #[arg(long, value_name = "COL")]
     time: Option<String>,
     /// Columns to send [default: those that the cloud's bundles use]
@@ -134,10 +134,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
             }
             Some(Err(error)) => return Err(error.into()),
             None if idle && stored == 0 => {
-                return Err(BadInput(format!(
-                    "{name}: there are no usable rows: the input is empty, or every row is bad"
-                ))
-                .into());
+                return Err(Error::no_samples(&name, None).into());
             }
             None if idle => break,
             None => {}

@@ -54,6 +54,7 @@ fn every_spelling_of_a_csv_file_trains_and_predicts_alike() {
         ),
         ("stray spaces", text.replace(',', " , ")),
         ("quotes", each_line(&|line| format!("\"{}\"", line.replace(',', "\",\"")))),
+        ("quotes and CRLF", each_line(&|line| format!("\"{}\"\r", line.replace(',', "\",\"")))),
         ("letter case", text.replace(HEADER, "ID,At,Depth,TREE,Y").replacen("oak", "Oak", 3)),
         (
             "spellings of NA",

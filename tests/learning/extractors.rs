@@ -38,6 +38,16 @@ fn windows_are_cut_alike_from_a_long_table_and_from_a_live_stream() {
     readings[..80].iter().for_each(|reading| agent.send(reading));
     assert_eq!(field(&agent.lines(4), "label"), ["false", "true", "false", "true"]);
     assert_eq!(scratch.ok("predict model readings.jsonl --key machine").lines().len(), 400);
+    scratch.write_lines("short.jsonl", &readings[..40]);
+    for line in [
+        "predict model".into(),
+        edge(&cloud.url, "--spool short --input"),
+        edge(&cloud.url, "--print-codes --input"),
+    ] {
+        scratch
+            .run(&format!("{line} short.jsonl --key machine"))
+            .refused(&["no series has the 32 readings"]);
+    }
     scratch
         .run(&edge(&cloud.url, "--input - --window 16 --spool new"))
         .refused(&["expects --window 32, found 16"]);

@@ -74,7 +74,9 @@ fn an_edge_whose_bundle_the_cloud_lacks_keeps_its_spool_until_it_has_another() {
     assert_eq!(scratch.ok("edge --spool spool --status").json()["depth"], 3);
 
     // The old codes can never be decoded. They are stored as they are, and block nothing.
-    scratch.ok(&edge(&cloud.url, "--model other --input rows.csv --key id --again"));
+    scratch
+        .ok(&edge(&cloud.url, "--model other --input rows.csv --key id --again"))
+        .says(&["3 samples from number 0 are stored as rejected"]);
     let stored = scratch.ok(&format!("results --cloud {}", cloud.url)).lines();
     assert_eq!(
         field(&stored, "basis"),

@@ -60,7 +60,14 @@ fn a_file_is_not_sent_twice_unless_it_is_asked_for_or_changes() {
     scratch.write_samples("rows.csv", 15);
     assert_eq!((sent(""), sent("--again")), (5, 15));
     scratch.write("rows.csv", scratch.read("rows.csv").replace("r04435,80", "r04435,81"));
-    assert_eq!(sent(""), 15);
+    assert_eq!(
+        scratch
+            .ok(&edge(&cloud.url, "--input rows.csv"))
+            .says(&["so all of it is sent"])
+            .lines()
+            .len(),
+        15
+    );
 }
 
 #[test]
@@ -189,6 +196,7 @@ fn a_half_open_stream_is_given_up_at_both_ends() {
 fn a_spool_serves_one_agent_and_is_never_a_directory_of_other_files() {
     let (scratch, relay) = (Scratch::with_bundles(), Relay::new(&[]));
     scratch.run(&edge(&relay.url, "--spool model")).refused(&["holds other files"]);
+    scratch.run(&edge(&relay.url, "--spool typo")).refused(&["no spool typo to drain"]);
     let mut agent = offline(&scratch, &relay, "--input test.csv", 2000);
     scratch.run(&edge(&relay.url, "")).refused(&["another agent"]);
     agent.stop().ok().says(&["waiting=2000"]);

@@ -17,6 +17,15 @@ impl Error {
         Self { place: place.to_string(), cause: cause.to_string() }
     }
 
+    /// The input at `place` has ended without one sample. `window` is how it was cut, if it was.
+    pub fn no_samples(place: &str, window: Option<crate::WindowShape>) -> Self {
+        let cause = match window {
+            Some(shape) => format!("no series has the {} readings of one window", shape.length),
+            None => "there are no usable rows: the input is empty, or every row is bad".to_owned(),
+        };
+        Self::new(place, cause)
+    }
+
     /// Adds advice on what to do.
     pub fn advise(self, advice: impl Display) -> Self {
         Self { cause: format!("{}. {advice}", self.cause), ..self }

@@ -26,6 +26,11 @@ impl Time {
 
     /// Unix time. Its unit follows from its size: seconds would reach 1e11 in the year 5138.
     pub(crate) fn from_unix(number: f64) -> Result<Self, String> {
+        if is_compact_date(number) {
+            return Err(format!(
+                "{number} may be a date or a Unix time. Write 2024-02-01T09:30:00Z"
+            ));
+        }
         let millis = match number.abs() {
             ..1e11 => (number * 1e3).round(),
             ..1e14 => number.floor(),
@@ -73,6 +78,16 @@ impl Time {
                 format!("{} is not a time. Write 2024-02-01T09:30:00Z, or Unix time", quote(text))
             })
     }
+}
+
+/// Like 20240301 or 20240301093000. As Unix times these are before 1977, or after 2570.
+fn is_compact_date(number: f64) -> bool {
+    let is_date = |digits: f64| {
+        let (year, month, day) =
+            ((digits / 1e4) as i16, (digits / 100.0 % 100.0) as i8, (digits % 100.0) as i8);
+        (1900..2100).contains(&year) && civil::Date::new(year, month, day).is_ok()
+    };
+    number.fract() == 0.0 && [1.0, 1e4, 1e6].iter().any(|clock| is_date(number / clock))
 }
 
 fn spelt(text: &str, date: &str) -> Option<civil::DateTime> {
@@ -131,6 +146,8 @@ mod tests {
     fn an_ambiguous_date_names_the_flag() {
         assert!("01/02/2024".parse::<Time>().unwrap_err().contains("--date-order"));
         assert_eq!(Time::parse("01/02/2024", Some(DateOrder::Dmy)), "2024-02-01".parse());
-        assert!("13/02/24".parse::<Time>().is_err());
+        for text in ["13/02/24", "20240301", "202403010930", "20240301093000"] {
+            assert!(text.parse::<Time>().is_err(), "{text}");
+        }
     }
 }

@@ -78,8 +78,7 @@ impl Windows {
         table.records =
             readings.filter_map(|reading| self.push(reading).transpose()).collect::<Result<_>>()?;
         if table.records.is_empty() {
-            let cause = format!("no series has the {} readings of one window", self.shape.length);
-            return Err(Error::new(&table.name, cause));
+            return Err(Error::no_samples(&table.name, Some(self.shape)));
         }
         Ok(())
     }

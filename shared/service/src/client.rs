@@ -156,7 +156,13 @@ impl Connector {
         });
         let connected = self.endpoint.connect_with_connector(dial).await;
         let channel = connected.map_err(|error| {
-            Status::unavailable(format!("cannot connect: {}", root_cause(&error)))
+            let cause = root_cause(&error);
+            let hint = if cause.contains("InvalidContentType") {
+                ". If it does not use TLS, write http://"
+            } else {
+                ""
+            };
+            Status::unavailable(format!("cannot connect: {cause}{hint}"))
         })?;
         Ok(SidewireClient::with_interceptor(channel, self.bearer.clone()))
     }

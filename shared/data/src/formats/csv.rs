@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use csv::{ByteRecord, ReaderBuilder, StringRecord};
+use csv::{ByteRecord, ReaderBuilder, StringRecord, Terminator};
 
 use super::{Opened, RECORD_TOO_LONG, Text};
 use crate::{
@@ -77,8 +77,10 @@ pub(crate) fn open(mut text: Text, mut source: Source, options: &ReadOptions) ->
         .ok_or_else(|| Error::new(&name, "there are no rows: the file is empty"))?;
     source.decimal = source.decimal.or_else(|| head.decimal());
 
-    let bytes: Box<dyn Read + Send> = Box::new(Cursor::new(start).chain(text));
-    let reader = builder(head.delimiter).from_reader(bytes.take(0));
+    // A row then always ends just after a line feed, which is what the parser counts lines by.
+    let ending = if start.contains(&b'\n') { Terminator::Any(b'\n') } else { Terminator::CRLF };
+    let bytes: Box<dyn Read + Send> = Box::new(Cursor::new(start).chain(text).chain(&b"\n"[..]));
+    let reader = builder(head.delimiter).terminator(ending).from_reader(bytes.take(0));
     let mut rows = Rows { reader, row: StringRecord::new(), name, ended: false };
     let mut above = head.title_rows();
     loop {
@@ -111,8 +113,10 @@ impl Rows {
     fn advance(&mut self) -> Option<Result<u64>> {
         while !self.ended {
             self.reader.get_mut().set_limit(limits::RECORD_BYTES as u64);
-            let line = self.reader.position().line();
+
             let read = self.reader.read_record(&mut self.row);
+            // Where lines end in a bare carriage return, only rows are counted.
+            let line = (self.reader.position().line() - 1).max(self.reader.position().record());
             let too_long = self.reader.get_ref().limit() == 0;
             self.ended =
                 too_long || read.as_ref().map_or_else(csv::Error::is_io_error, |more| !more);

@@ -51,6 +51,10 @@ pub(crate) fn object(bytes: &[u8]) -> Result<(Vec<String>, Vec<Value>), String> 
         .or_else(|_| serde_json::from_slice(&nan_as_null(bytes)))
     {
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+        Err(_) if !bytes.contains(&b'{') => {
+            Err("expected one JSON object on the line. For delimited text, pass --format csv"
+                .to_owned())
+        }
         Err(error) => Err(format!("expected one JSON object on the line: {error}")),
         Ok(json) if depth(&json) > limits::JSON_DEPTH => Err(too_deep()),
         Ok(Json::Object(object)) => Ok(object.into_iter().map(|(k, v)| (k, value(&v))).unzip()),
