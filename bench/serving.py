@@ -15,6 +15,7 @@ import statistics
 import struct
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from common import ROOT, Running, cloud, free_port, run, scratch, serving, table
 from tritonclient.grpc import service_pb2 as pb
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
-SECONDS = 2
+ROUNDS, SECONDS = 5, 2
 TEST = ROOT / "demo/test.csv"
 
 
@@ -35,11 +36,13 @@ def triton(venv: Path, batching: str) -> Iterator[Running]:
     stub = (
         home / f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub"
     )
-    Path(shutil.copy(stub, home / "backends/python")).chmod(0o755)
-    Path("triton/sidewire/1").mkdir(parents=True, exist_ok=True)
-    shutil.copy(ROOT / "bench/peers/head.py", "triton/sidewire/1")
-    shutil.copy(ROOT / "bench/peers/for_triton.py", "triton/sidewire/1/model.py")
-    Path("triton/sidewire/config.pbtxt").write_text(
+    if not (home / "backends/python" / stub.name).exists():
+        Path(shutil.copy(stub, home / "backends/python")).chmod(0o755)
+    models = Path(tempfile.mkdtemp(dir="."))
+    (models / "sidewire/1").mkdir(parents=True)
+    shutil.copy(ROOT / "bench/peers/head.py", models / "sidewire/1")
+    shutil.copy(ROOT / "bench/peers/for_triton.py", models / "sidewire/1/model.py")
+    (models / "sidewire/config.pbtxt").write_text(
         f"""backend: "python" max_batch_size: 256 {batching}
         input [{{name: "code" data_type: TYPE_UINT8 dims: 2}}, {{name: "key" data_type: TYPE_STRING dims: 1}}]
         output [{{name: "label" data_type: TYPE_STRING dims: 1}}]"""
@@ -48,7 +51,7 @@ def triton(venv: Path, batching: str) -> Iterator[Running]:
         f"PATH={venv}/bin:{os.environ['PATH']} LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}"
     )
     with serving(
-        f"env {variables} {home}/bin/tritonserver --model-repository triton --backend-directory {home}/backends "
+        f"env {variables} {home}/bin/tritonserver --model-repository {models} --backend-directory {home}/backends "
         "--allow-http false --allow-metrics false --grpc-address 127.0.0.1 --grpc-port PORT"
     ) as server:
         yield server
@@ -56,7 +59,7 @@ def triton(venv: Path, batching: str) -> Iterator[Running]:
 
 @contextlib.contextmanager
 def mlserver(venv: Path, batch: int) -> Iterator[Running]:
-    port, directory = free_port(), Path("mlserver")
+    port, directory = free_port(), Path(tempfile.mkdtemp(dir="."))
     shutil.copytree(ROOT / "bench/peers", directory, dirs_exist_ok=True)
     ports = {"host": "127.0.0.1", "grpc_port": port, "http_port": free_port()}
     lean = {"debug": False, "parallel_workers": 0, "metrics_endpoint": None}
@@ -64,7 +67,7 @@ def mlserver(venv: Path, batch: int) -> Iterator[Running]:
     batching = {"max_batch_size": batch, "max_batch_time": 0.001}
     (directory / "settings.json").write_text(json.dumps(ports | lean))
     (directory / "model-settings.json").write_text(json.dumps(model | batching))
-    with serving(f"{venv}/bin/mlserver start mlserver", port) as server:
+    with serving(f"{venv}/bin/mlserver start {directory}", port) as server:
         yield server
 
 
@@ -112,16 +115,19 @@ def load(server: Running, path: str, body: bytes, in_flight: int) -> tuple[float
     return done / cpu, statistics.median(np.loadtxt("latencies", usecols=2))
 
 
-def measure(server: Running, codes: list[dict[str, str]], expected: list[str]) -> list[float]:
-    """The best of three: requests a CPU-second singly, samples in batches, and the latency."""
+def check(server: Running, codes: list[dict[str, str]], expected: list[str]) -> None:
     parts = (request(codes[start : start + 250]) for start in range(0, len(codes), 250))
     if [label for part in parts for label in labels(call(server, INFER, part))] != expected:
         raise SystemExit("its labels are not predict's")
+
+
+def measure(server: Running, codes: list[dict[str, str]]) -> list[float]:
+    """Requests a CPU-second singly, samples a CPU-second in batches, and the latency."""
     one, many = request(codes[:1]), request(codes[:256])
     return [
-        max(load(server, INFER, one, 32)[0] for _ in range(3)),
-        max(256 * load(server, INFER, many, 4)[0] for _ in range(3)),
-        min(load(server, INFER, one, 1)[1] for _ in range(3)),
+        load(server, INFER, one, 32)[0],
+        256 * load(server, INFER, many, 4)[0],
+        load(server, INFER, one, 1)[1],
     ]
 
 
@@ -129,7 +135,7 @@ def streamed(flags: str) -> float:
     """Durable results for each server CPU-second."""
     with cloud() as server:
         before = server.cpu_seconds()
-        report = run(f"sidewire bench --cloud {server.url} --bytes 2 --duration 6s {flags}").json()
+        report = run(f"sidewire bench --cloud {server.url} --bytes 2 --duration 4s {flags}").json()
         return float(report["samples"] / (server.cpu_seconds() - before))
 
 
@@ -150,7 +156,7 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
     ).lines()
     expected = [line["label"] for line in run(f"sidewire predict model {TEST} --bytes 2").lines()]
 
-    peers = {
+    starts = {
         "Triton": triton(triton_venv, ""),
         "Triton, dynamic batching": triton(triton_venv, "dynamic_batching {}"),
         "Triton, batching with a 1 ms delay": triton(
@@ -158,29 +164,40 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
         ),
         "MLServer": mlserver(mlserver_venv, 0),
         "MLServer, adaptive batching": mlserver(mlserver_venv, 32),
+        "Sidewire": cloud(),
     }
-    figures = {}
-    for name, peer in peers.items():
-        with peer as server:
-            figures[name] = measure(server, codes, expected)
-        print(name, figures[name], file=sys.stderr)
-    singles, batches, latencies = zip(*figures.values(), strict=True)
-    with cloud() as server:
-        run(f"sidewire side {TEST} --key id --cloud {server.url}")
-        figures["Sidewire"] = single, _, latency = measure(server, codes, expected)
-    with serving(f"{echo} 127.0.0.1:PORT") as server:
-        floor = min(load(server, "/grpc.health.v1.Health/Check", b"", 1)[1] for _ in range(3))
+    with contextlib.ExitStack() as stack:
+        servers = {name: stack.enter_context(start) for name, start in starts.items()}
+        bare = stack.enter_context(serving(f"{echo} 127.0.0.1:PORT"))
+        run(f"sidewire side {TEST} --key id --cloud {servers['Sidewire'].url}")
+        for server in servers.values():
+            check(server, codes, expected)
+        # A shared machine's speed drifts, so the servers take turns, and medians are compared.
+        turns, others = [], []
+        for _ in range(ROUNDS):
+            turns.append([measure(server, codes) for server in servers.values()])
+            others.append(
+                [
+                    load(bare, "/grpc.health.v1.Health/Check", b"", 1)[1],
+                    streamed("--devices 100"),
+                    streamed("--devices 4 --batch 256 --keys 2000"),
+                ]
+            )
+    figures = np.median(turns, axis=0)
+    (single, _, latency), (singles, batches, latencies) = figures[-1], figures[:-1].T
+    floor, stream, batched = np.median(others, axis=0)
 
-    header = ["Server", "Unary, 32 in flight", "Samples in calls of 256", "p50, µs"]
-    table(header, [[name, *(f"{figure:,.0f}" for figure in row)] for name, row in figures.items()])
+    table(
+        ["Server", "Unary, 32 in flight", "Samples in calls of 256", "p50, µs"],
+        [
+            [name, *(f"{figure:,.0f}" for figure in row)]
+            for name, row in zip(servers, figures, strict=True)
+        ],
+    )
     ratios = [
         ("Unary, 32 in flight", single, max(singles)),
-        ("Stream, one sample a message, durable", streamed("--devices 100"), max(singles)),
-        (
-            "Stream, batches of 256, durable",
-            streamed("--devices 4 --batch 256 --keys 2000"),
-            max(batches),
-        ),
+        ("Stream, one sample a message, durable", stream, max(singles)),
+        ("Stream, batches of 256, durable", batched, max(batches)),
         ("Unary p50, µs", latency, min(latencies)),
         ("Unary p50 beside a bare tonic call, µs", latency, floor),
     ]
