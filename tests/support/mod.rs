@@ -21,7 +21,8 @@ pub(crate) const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Settings that train in about a second, from the file that every scratch directory has.
 pub(crate) const QUICK: &str = "--config quick.toml";
 pub(crate) const LANDSAT: &str = "--x vis_* --side nir_* --label cover";
-const QUICK_TOML: &str = "effort = 0.15\nwidth = 32\nlift = 16\nnoise = 0.05\nbins = 0\n";
+const QUICK_TOML: &str =
+    "effort = 0.15\nwidth = 32\nlift = 16\nnoise = 0.05\nvariation = 0\nbins = 0\n";
 
 /// Waits for `probe` to give a value. The limit only ends a test that hangs.
 #[track_caller]

@@ -19,7 +19,15 @@ use crate::{
 pub(crate) struct Style {
     pub(crate) shape: Shape,
     pub(crate) noise: f32,
+    pub(crate) variation: f32,
     pub(crate) dropout: f32,
+}
+
+impl Style {
+    /// Rows of `view` as a classifier trains on them.
+    pub(crate) fn disturb(self, view: &View, batch: Batch, rng: &mut Rng) -> Batch {
+        view.variation.add(batch.noisy(self.noise, rng), self.variation, rng)
+    }
 }
 
 /// The labels, their split, and the settings.
@@ -93,7 +101,7 @@ impl Supervision {
         let loss = |Step { size, rng, .. }: Step<'_>| {
             let rows = rows.draw(size, rng);
             let batches: Vec<Batch> =
-                views.iter().map(|view| view.batch(&rows).noisy(style.noise, rng)).collect();
+                views.iter().map(|view| style.disturb(view, view.batch(&rows), rng)).collect();
             let pass = &mut Pass::Train { rng, dropout: style.dropout };
             Ok(cross_entropy(
                 &tower.forward(&batches.iter().collect::<Vec<_>>(), pass)?,
@@ -104,13 +112,13 @@ impl Supervision {
     }
 
     pub(crate) fn plain_style(&self) -> Style {
-        let Settings { width, depth, filters, dropout, noise, bins, .. } = self.settings;
+        let Settings { width, depth, filters, dropout, noise, variation, bins, .. } = self.settings;
         let shape =
             Shape { width, depth, filters, bins: bins.unwrap_or(0), activation: Activation::Relu };
-        Style { shape, noise: noise.unwrap_or(0.0), dropout }
+        Style { shape, noise: noise.unwrap_or(0.0), variation: variation.unwrap_or(0.0), dropout }
     }
 
-    /// Chooses the input noise and the encoding of numbers, by short trials on held-out rows.
+    /// Chooses both kinds of noise and the encoding of numbers, by short trials on held-out rows.
     pub(crate) fn choose_style(&self, views: &[&View], plain: Style, rng: &Rng) -> Result<Style> {
         if views.iter().all(|view| view.dense.values.iter().all(|&value| value == 0.0)) {
             return Ok(plain);
@@ -138,6 +146,9 @@ impl Supervision {
             best = if better { next } else { best };
             Ok(better)
         };
+        if self.settings.variation.is_none() {
+            improves(&|style| Style { variation: 2.0, ..style })?;
+        }
         if self.settings.noise.is_none() {
             let mut with = |noise: f32| improves(&|style| Style { noise, ..style });
             if with(0.3)? {
@@ -151,7 +162,8 @@ impl Supervision {
         {
             improves(&|style| Style { shape: Shape { bins: 12, ..style.shape }, ..style })?;
         }
-        tracing::info!("chose noise {} and {} bins", best.1.noise, best.1.shape.bins);
+        let Style { noise, variation, shape, .. } = best.1;
+        tracing::info!("chose noise {noise}, variation {variation} and {} bins", shape.bins);
         Ok(best.1)
     }
 

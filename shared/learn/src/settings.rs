@@ -53,6 +53,8 @@ pub struct Settings {
     pub dropout: f32,
     /// The deviation of the noise added to standardised inputs in training.
     pub noise: Option<f32>,
+    /// The size of the noise that is shaped like the differences within a class.
+    pub variation: Option<f32>,
     /// Pieces in the piecewise-linear encoding of a number, or 0 for none.
     pub bins: Option<usize>,
     /// How far a synthetic row moves towards another row.
@@ -85,6 +87,7 @@ impl Default for Settings {
             weight_decay: 0.1,
             dropout: 0.15,
             noise: None,
+            variation: None,
             bins: None,
             mixing: 0.2,
             categorical: None,
@@ -111,6 +114,7 @@ impl Settings {
             ("weight-decay", self.weight_decay.into(), 0.0, 10.0),
             ("dropout", self.dropout.into(), 0.0, 0.9),
             ("noise", self.noise.unwrap_or(0.0).into(), 0.0, 10.0),
+            ("variation", self.variation.unwrap_or(0.0).into(), 0.0, 10.0),
             ("bins", self.bins.unwrap_or(0) as f64, 0.0, 256.0),
             ("mixing", self.mixing.into(), 0.0, 1.0),
         ];

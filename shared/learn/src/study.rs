@@ -12,7 +12,7 @@ use crate::{
     classifier::{Style, Supervision},
     evaluate::{Deployed, Outcome},
     fit::Stage,
-    front::{Backbone, Source, View},
+    front::{Backbone, Source, Variation, View},
     modes::Modes,
     nn::{Rng, softmax},
     onnx::{Builder, Wire},
@@ -133,6 +133,9 @@ impl Study {
                 plain.shape = Shape { width: settings.width * 2 / 3, ..plain.shape };
             }
             labels.freeze_images([&mut x, &mut side], rng)?;
+        }
+        for view in [&mut x, &mut side] {
+            view.variation = Variation::new(&view.dense, &labels.train, &labels.labels);
         }
         let style = labels.choose_style(&[&x, &side], plain, rng)?;
         let shape = Shape { width: style.shape.width.min(128), ..style.shape };

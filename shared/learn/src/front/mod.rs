@@ -16,9 +16,11 @@ use crate::{
 mod backbone;
 mod scale;
 mod spectrum;
+mod variation;
 
 pub(crate) use backbone::Backbone;
 use scale::Scale;
+pub(crate) use variation::Variation;
 
 /// Rows of equal width, with the wire that carries them in the front graph.
 #[derive(Clone, Default)]
@@ -44,6 +46,8 @@ pub(crate) struct View {
     pub(crate) dense: Block<f32>,
     /// How many of the first dense columns are a table's numbers.
     pub(crate) numbers: usize,
+    /// Of the dense columns. It is empty until they are complete.
+    pub(crate) variation: Variation,
     pub(crate) tokens: Block<u32>,
     pub(crate) vocabulary: usize,
     pub(crate) images: Vec<([usize; 3], Block<f32>)>,

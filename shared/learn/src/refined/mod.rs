@@ -135,11 +135,11 @@ impl Student {
         size: usize,
         rng: &mut Rng,
     ) -> Result<([Batch; 2], [Vec<f32>; 2])> {
-        let (drawn, noise) = (rows.draw(size, rng), study.style.noise);
+        let (drawn, style) = (rows.draw(size, rng), study.style);
         let truth = study.labels.one_hot(&drawn);
         let Some(teacher) = teacher else {
             return Ok((
-                [&study.x, &study.side].map(|view| view.batch(&drawn).noisy(noise, rng)),
+                [&study.x, &study.side].map(|view| style.disturb(view, view.batch(&drawn), rng)),
                 [truth.clone(), truth],
             ));
         };
@@ -148,7 +148,7 @@ impl Student {
             .map(|at| if at < real { 0.0 } else { mixing * rng.random::<f32>() })
             .collect();
         let [x, side] = [&study.x, &study.side].map(|view| {
-            view.batch(&drawn).towards(&view.batch(&others), &shares).noisy(noise, rng)
+            style.disturb(view, view.batch(&drawn).towards(&view.batch(&others), &shares), rng)
         });
         let mut targets = teacher.targets(study, &x, &side)?;
         for targets in &mut targets {
