@@ -22,8 +22,8 @@ def real(data: Path) -> None:
     )
     wine.add_prefix("x_").rename(columns={"x_quality": "quality"}).to_csv("wine.csv", index=False)
     questions = {
-        "wine: 11 measurements and quality": "wine.csv --x x_* --y quality --dims 3",
-        "fashion: whole images and garment": "fashion.npz --x image --y garment --dims 9",
+        "wine: 11 measurements and quality": "wine.csv --x x_* --y quality --categorical quality --dims 3",
+        "fashion: whole images and garment": "fashion.npz --x image --y garment --categorical garment --dims 9",
     }
     halves = np.load(data / "fashion/train.npz")
     np.savez(
