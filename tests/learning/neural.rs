@@ -98,6 +98,19 @@ fn the_gaussian_pair_has_the_hermite_polynomials() {
 }
 
 #[test]
+fn cca_names_the_flag_that_makes_numbers_categories() {
+    let scratch = Scratch::new();
+    draw(&scratch, "rows.csv", "x1,x2,y", 600, 1, |rng| {
+        let y = f64::from(rng.random_range(0..3));
+        vec![y + normal(rng), y * y + normal(rng), y]
+    });
+    let line = "analyze rows.csv --x x* --y y --method cca --dims 2 --json";
+    scratch.run(line).refused(&["at most 1", "--categorical"]);
+    let found = scratch.ok(&format!("{line} --categorical y")).json();
+    assert_eq!(numbers(&found["correlations"]).len(), 2);
+}
+
+#[test]
 fn what_s_already_says_is_not_counted() {
     // X and Y are both noisy copies of S, and share nothing else.
     let scratch = Scratch::new();

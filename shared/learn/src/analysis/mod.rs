@@ -253,10 +253,16 @@ impl Question {
 
     /// The dimensions to find, where there are `rank` and `usual` is the default.
     fn dims_within(&self, rank: usize, usual: usize) -> Result<usize> {
+        let hint = match self.method {
+            Some(Estimator::Cca) => {
+                ". For cca a column of numbers is one dimension, unless --categorical names it"
+            }
+            _ => "",
+        };
         match self.dims.map(usize::from) {
             Some(dims) if dims > rank => Err(Error::data(
                 self.data.display(),
-                format!("--dims is {dims}, but the rank of the dependence is at most {rank}"),
+                format!("--dims is {dims}, but the rank of the dependence is at most {rank}{hint}"),
             )),
             dims => Ok(dims.unwrap_or(usual.min(rank))),
         }
