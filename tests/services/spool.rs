@@ -141,6 +141,36 @@ fn damage_that_destroys_live_samples_is_reported_and_the_agent_carries_on() {
 }
 
 #[test]
+fn a_repair_that_is_interrupted_loses_nothing() {
+    let (scratch, relay) = (Scratch::with_bundles(), Relay::new(&[]));
+    let mut agent = offline(&scratch, &relay, "--input -", 0);
+    scratch.rows(50).iter().for_each(|row| agent.send(row));
+    until("the samples are accepted", || status(&scratch)["accepted"] == 50);
+    agent.stop().ok();
+    let (file, repaired) = (scratch.path("spool/spool.db"), scratch.path("spool/repaired.db"));
+    // As a crash between the repair's two renames leaves it.
+    fs::rename(&file, &repaired).unwrap();
+    let mut agent = scratch.spawn(&edge(&relay.url, ""));
+    until("the repair is finished", || file.exists() && !repaired.exists());
+    agent.kill();
+    rusqlite::Connection::open(&file).unwrap().execute("UPDATE state SET json = ''", []).unwrap();
+
+    let cloud = scratch.cloud("");
+    let cramped = || {
+        let line = format!("trap '' XFSZ; ulimit -S -f 16; exec sidewire {}", edge(&cloud.url, ""));
+        let agent = Process::spawn(scratch.script(&line));
+        agent.logs("waits for disk space");
+        agent
+    };
+    cramped().kill();
+    let mut agent = cramped();
+    agent.limit_files(None);
+    agent.finish().ok().says(&["is set aside"]);
+    assert_eq!(stored(&scratch, &cloud).len(), 50);
+    assert_eq!(status(&scratch)["lost"], 0);
+}
+
+#[test]
 fn a_disk_that_is_really_full_still_drains() {
     // A container may forbid this, so CI does not insist.
     let scratch = Scratch::with_bundles();

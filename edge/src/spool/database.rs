@@ -1,15 +1,16 @@
 //! The spool's SQLite file: its format, its check, and the salvage of a damaged one.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
-use anyhow::{Result, ensure};
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+use anyhow::{Context, Result, ensure};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, ffi, params};
 use sidewire_data::Time;
 use sidewire_service::BadInput;
 
 use super::state::{State, checksum};
 
 pub(super) const FILE: &str = "spool.db";
+const REPAIRED: &str = "repaired.db";
 /// The newest spool format that this program reads, and the one that it writes.
 const FORMAT_VERSION: u32 = 1;
 const SCHEMA: &str = "
@@ -38,6 +39,13 @@ fn is_damage(error: &anyhow::Error) -> bool {
                 )
             )
         )
+}
+
+/// SQLite reports a quota or a limit on a file's size as a failed write.
+pub(super) fn is_full_disk(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(rusqlite::Error::sqlite_error).is_some_and(|error| {
+        error.code == ErrorCode::DiskFull || error.extended_code.get() == ffi::SQLITE_IOERR_WRITE
+    })
 }
 
 fn connect(path: &Path) -> Result<Connection> {
@@ -82,24 +90,38 @@ fn checked(path: &Path) -> Result<(Connection, Option<State>)> {
     Ok((database, state))
 }
 
-/// Opens the database in `directory`, and returns its state if it has one. A damaged file is set
-/// aside, and what can be read from it is copied to a new one.
+/// Opens the database in `directory`, and returns its state if it has one. What can be read from a
+/// damaged file is copied to a new one. The damaged file is set aside only once that copy is whole,
+/// so a repair can be interrupted at any point.
 pub(super) fn open(directory: &Path, mark: Option<&State>) -> Result<(Connection, Option<State>)> {
-    let path = directory.join(FILE);
-    let damage = match checked(&path) {
-        Err(error) if is_damage(&error) => error,
-        sound => return sound,
-    };
+    let (path, repaired) = (directory.join(FILE), directory.join(REPAIRED));
     let aside = directory.join(format!("damaged-{}.db", Time::now().millis()));
-    tracing::error!(
-        "{} is damaged ({damage}). It is set aside as {}",
-        path.display(),
-        aside.display()
-    );
-    std::fs::rename(path.with_extension("db-wal"), aside.with_extension("db-wal")).ok();
-    std::fs::rename(&path, &aside)?;
-    let mut database = connect(&path)?;
-    let old = Connection::open_with_flags(&aside, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    if path.exists() || !repaired.exists() {
+        fs::remove_file(&repaired).ok();
+        let damage = match checked(&path) {
+            Err(error) if is_damage(&error) => error,
+            sound => return sound,
+        };
+        repair(&path, &repaired, mark)
+            .inspect_err(|_| drop(fs::remove_file(&repaired)))
+            .with_context(|| format!("it is damaged ({damage}), and is repaired by a copy"))?;
+        tracing::error!(
+            "{} is damaged ({damage}). It is set aside as {}",
+            path.display(),
+            aside.display()
+        );
+        fs::rename(&path, &aside)?;
+    }
+    fs::rename(path.with_extension("db-wal"), aside.with_extension("db-wal")).ok();
+    fs::rename(&repaired, &path)?;
+    checked(&path)
+}
+
+fn repair(damaged: &Path, repaired: &Path, mark: Option<&State>) -> Result<()> {
+    let mut database = connect(repaired)?;
+    // Without a log, the one file is the whole copy.
+    database.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = FULL")?;
+    let old = Connection::open_with_flags(damaged, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // With this, SQLite reads what is left of a file that is shorter than its header says.
     old.execute_batch("PRAGMA writable_schema = ON; PRAGMA locking_mode = EXCLUSIVE").ok();
     let Some(mut known) = [state(&old).ok().flatten(), mark.cloned()]
@@ -107,17 +129,18 @@ pub(super) fn open(directory: &Path, mark: Option<&State>) -> Result<(Connection
         .flatten()
         .max_by_key(|state| (state.high, state.released))
     else {
-        tracing::error!("its samples, if it held any, are lost. A new epoch starts");
-        return Ok((database, None));
+        tracing::error!("the spool's samples, if it held any, are lost. A new epoch starts");
+        return Ok(());
     };
     let copy = database.transaction()?;
     (known.next, known.bytes) = (known.released, 0);
-    if let Err(error) = salvage(&old, &copy, &mut known) {
-        tracing::debug!("the salvage stopped: {error}");
+    match salvage(&old, &copy, &mut known).map_err(anyhow::Error::from) {
+        Err(error) if is_full_disk(&error) => return Err(error),
+        Err(error) => tracing::debug!("the salvage stopped: {error}"),
+        Ok(()) => {}
     }
     copy.execute("REPLACE INTO state VALUES (1, ?)", [known.json()])?;
-    copy.commit()?;
-    Ok((database, Some(known)))
+    Ok(copy.commit()?)
 }
 
 /// Copies commits until one cannot be read. A file's samples must stay without a gap, so that

@@ -5,7 +5,8 @@ use std::{
     fs::{self, File},
     ops::Range,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Once},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -45,8 +46,19 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
+    /// Waits if the disk has no room to create or repair the spool.
     pub(crate) fn open(directory: &Path, device: &str) -> Result<Self> {
-        Self::start(directory, device).with_context(|| format!("the spool {}", directory.display()))
+        let (name, warned) = (format!("the spool {}", directory.display()), Once::new());
+        loop {
+            match Self::start(directory, device) {
+                Err(error) if database::is_full_disk(&error) => {
+                    warned.call_once(|| tracing::warn!("{name} waits for disk space: {error:#}"));
+                    fs::remove_file(directory.join(RESERVE.0)).ok();
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+                outcome => return outcome.context(name),
+            }
+        }
     }
 
     fn start(directory: &Path, device: &str) -> Result<Self> {
