@@ -27,10 +27,20 @@ const SCHEMA: &str = "
 #[error("{0}")]
 struct Damage(String);
 
+fn extended_code(error: &anyhow::Error) -> Option<i32> {
+    Some(error.downcast_ref::<rusqlite::Error>()?.sqlite_error()?.extended_code.get())
+}
+
 fn is_damage(error: &anyhow::Error) -> bool {
     let sqlite = error.downcast_ref::<rusqlite::Error>().map(rusqlite::Error::sqlite_error_code);
     // Without a code, a cell had the wrong type. `Unknown` is a missing table or column.
     error.is::<Damage>()
+        || matches!(
+            extended_code(error),
+            Some(
+                ffi::SQLITE_IOERR_SHORT_READ | ffi::SQLITE_IOERR_READ | ffi::SQLITE_IOERR_CORRUPTFS
+            )
+        )
         || matches!(
             sqlite,
             Some(
@@ -43,9 +53,7 @@ fn is_damage(error: &anyhow::Error) -> bool {
 
 /// SQLite reports a quota or a limit on a file's size as a failed write.
 pub(super) fn is_full_disk(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(rusqlite::Error::sqlite_error).is_some_and(|error| {
-        error.code == ErrorCode::DiskFull || error.extended_code.get() == ffi::SQLITE_IOERR_WRITE
-    })
+    matches!(extended_code(error), Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE))
 }
 
 fn connect(path: &Path) -> Result<Connection> {
@@ -172,4 +180,34 @@ fn salvage(old: &Connection, new: &Connection, state: &mut State) -> rusqlite::R
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_cut_at_any_length_opens_with_only_sound_commits() {
+        let directory = tempfile::tempdir().unwrap();
+        let (database, _) = open(directory.path(), None).unwrap();
+        let batch = vec![7; 10_000];
+        for seq in 0..3 {
+            let row = params![seq + 1, seq, batch, checksum(&batch)];
+            database.execute("INSERT INTO commits VALUES (?, ?, 0, ?, ?)", row).unwrap();
+        }
+        drop(database);
+        let whole = fs::read(directory.path().join(FILE)).unwrap();
+        let mark = State { next: 3, high: 3, ..State::default() };
+        let kept = |length: usize| {
+            let directory = tempfile::tempdir().unwrap();
+            fs::write(directory.path().join(FILE), &whole[..length]).unwrap();
+            let (database, _) = open(directory.path(), Some(&mark)).unwrap();
+            let mut query = database.prepare("SELECT batch FROM commits").unwrap();
+            let rows = query.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap();
+            rows.inspect(|row| assert_eq!(row.as_ref().unwrap(), &batch)).count()
+        };
+        let counts: Vec<usize> = (0..whole.len()).step_by(1500).map(kept).collect();
+        assert!(counts.is_sorted(), "{counts:?}");
+        assert_eq!((counts[0], kept(whole.len() - 1)), (0, 2));
+    }
 }
