@@ -102,14 +102,14 @@ def serving(line: str, port: int = 0) -> Iterator[Running]:
         process.wait()
 
 
-def cloud(flags: str = "") -> contextlib.AbstractContextManager[Running]:
+def cloud(flags: str = "", program: str = "sidewire") -> contextlib.AbstractContextManager[Running]:
     """A cloud for the bundle `model`, on a new SQLite store unless the flags name one."""
     store = "" if "--store" in flags else f"--store {tempfile.mkdtemp(dir='.')}/cloud.db"
-    return serving(f"sidewire cloud --model model --listen 127.0.0.1:PORT {store} {flags}")
+    return serving(f"{program} cloud --model model --listen 127.0.0.1:PORT {store} {flags}")
 
 
-def train_landsat() -> None:
-    run(f"sidewire train {ROOT}/demo/train.csv {LANDSAT} --out model")
+def train_landsat(program: str = "sidewire") -> None:
+    run(f"{program} train {ROOT}/demo/train.csv {LANDSAT} --out model")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -1,9 +1,10 @@
 """Sidewire beside Triton and MLServer, on one bundle and the same requests.
 
-Usage: python3 bench/serving.py TRITON_VENV MLSERVER_VENV ECHO
+Usage: python3 bench/serving.py TRITON_VENV MLSERVER_VENV ECHO [RELEASED]
 
 The environments hold nvidia-pytriton==0.7.0 and mlserver==1.7.1, each with onnxruntime.
 ECHO is the program that `cargo build --release --example echo` makes. It also needs h2load.
+RELEASED is the `sidewire` of an earlier release, whose cloud then takes turns with the others.
 """
 
 import contextlib
@@ -27,6 +28,7 @@ from tritonclient.grpc import service_pb2 as pb
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 ROUNDS, SECONDS = 5, 2
+STREAMS = ["--devices 100", "--devices 4 --batch 256 --keys 2000"]
 TEST = ROOT / "demo/test.csv"
 
 
@@ -131,16 +133,18 @@ def measure(server: Running, codes: list[dict[str, str]]) -> list[float]:
     ]
 
 
-def streamed(flags: str) -> float:
+def streamed(flags: str, program: str) -> float:
     """Durable results for each server CPU-second."""
-    with cloud() as server:
+    with cloud(program=program) as server:
         before = server.cpu_seconds()
         report = run(f"sidewire bench --cloud {server.url} --bytes 2 --duration 4s {flags}").json()
         return float(report["samples"] / (server.cpu_seconds() - before))
 
 
-def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
-    train_landsat()
+def main(triton_venv: Path, mlserver_venv: Path, echo: Path, *released: Path) -> None:
+    ours = {f"Sidewire at {path}": str(path) for path in released} | {"Sidewire": "sidewire"}
+    # The earliest release trains, since every later one opens its bundles.
+    train_landsat(next(iter(ours.values())))
     os.environ["BENCH_DIRECTORY"] = os.getcwd()
     rows, fields = (
         pandas.read_csv(TEST),
@@ -156,7 +160,7 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
     ).lines()
     expected = [line["label"] for line in run(f"sidewire predict model {TEST} --bytes 2").lines()]
 
-    starts = {
+    starts: dict[str, contextlib.AbstractContextManager[Running]] = {
         "Triton": triton(triton_venv, ""),
         "Triton, dynamic batching": triton(triton_venv, "dynamic_batching {}"),
         "Triton, batching with a 1 ms delay": triton(
@@ -164,29 +168,38 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
         ),
         "MLServer": mlserver(mlserver_venv, 0),
         "MLServer, adaptive batching": mlserver(mlserver_venv, 32),
-        "Sidewire": cloud(),
     }
+    peers = len(starts)
+    starts |= {name: cloud(program=program) for name, program in ours.items()}
     with contextlib.ExitStack() as stack:
         servers = {name: stack.enter_context(start) for name, start in starts.items()}
         bare = stack.enter_context(serving(f"{echo} 127.0.0.1:PORT"))
-        run(f"sidewire side {TEST} --key id --cloud {servers['Sidewire'].url}")
+        for name in ours:
+            run(f"sidewire side {TEST} --key id --cloud {servers[name].url}")
         for server in servers.values():
             check(server, codes, expected)
         # A shared machine's speed drifts, so the servers take turns, and medians are compared.
-        turns, others = [], []
+        turns, floors, streams = [], [], []
         for _ in range(ROUNDS):
             turns.append([measure(server, codes) for server in servers.values()])
-            others.append(
-                [
-                    load(bare, "/grpc.health.v1.Health/Check", b"", 1)[1],
-                    streamed("--devices 100"),
-                    streamed("--devices 4 --batch 256 --keys 2000"),
-                ]
+            floors.append(load(bare, "/grpc.health.v1.Health/Check", b"", 1)[1])
+            streams.append(
+                [[streamed(flags, program) for program in ours.values()] for flags in STREAMS]
             )
     figures = np.median(turns, axis=0)
-    (single, _, latency), (singles, batches, latencies) = figures[-1], figures[:-1].T
-    floor, stream, batched = np.median(others, axis=0)
+    single, _, latency = figures[-1]
+    singles, batches, latencies = figures[:peers].T
+    floor = np.median(floors)
+    durable = np.median(streams, axis=0)
+    stream, batched = durable[:, -1]
 
+    table(
+        ["Durable samples a CPU-second", *ours],
+        [
+            [flags, *(f"{figure:,.0f}" for figure in row)]
+            for flags, row in zip(STREAMS, durable, strict=True)
+        ],
+    )
     table(
         ["Server", "Unary, 32 in flight", "Samples in calls of 256", "p50, µs"],
         [
@@ -203,10 +216,7 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path) -> None:
     ]
     table(
         ["Measure", "Sidewire", "Best peer", "Ratio"],
-        [
-            [name, f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.2f}"]
-            for name, ours, peer in ratios
-        ],
+        [[name, f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.2f}"] for name, own, peer in ratios],
     )
 
 

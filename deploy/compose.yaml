@@ -5,7 +5,7 @@ name: sidewire
 services:
   valkey:
     image: valkey/valkey:8
-    command: [valkey-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    command: [valkey-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 2gb, --maxmemory-policy, noeviction]
     volumes: [valkey:/data]
     restart: unless-stopped
 
@@ -13,6 +13,8 @@ services:
     build: { context: .., dockerfile: deploy/Dockerfile, target: cloud }
     environment:
       SIDEWIRE_STORE: redis://valkey:6379
+      # Results live in Valkey's memory: 2 GB hold about 5,000,000.
+      SIDEWIRE_RESULTS_RETENTION: 7d
     # Before publishing beyond loopback, set SIDEWIRE_TLS_CERT and SIDEWIRE_TLS_KEY.
     ports: ["127.0.0.1:7433:7433"]
     volumes: [./config:/etc/sidewire:ro]

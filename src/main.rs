@@ -9,6 +9,7 @@ mod commands;
 mod fleet;
 mod output;
 mod remote;
+mod side_feed;
 mod task;
 
 /// Edge-cloud inference that sends only what the cloud does not already know

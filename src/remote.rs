@@ -6,7 +6,8 @@ use anyhow::Result;
 use sidewire_model::Manifest;
 use sidewire_proto::v1::ListBundlesRequest;
 use sidewire_service::{Backoff, Client, CloudOptions, Connector};
-use tonic::Status;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
 
 /// A script may have started the cloud on the line before.
 const STARTING: Duration = Duration::from_secs(4);
@@ -17,13 +18,19 @@ pub(crate) struct Remote {
     client: Client,
     /// Whether to outlast any outage, or only a short one.
     patient: bool,
+    /// Until a call has worked, a refused token is a mistake, and not one that is being renewed.
+    has_worked: bool,
+    /// Once it is cancelled, no call waits for long.
+    pub(crate) stop: CancellationToken,
 }
 
 impl Remote {
     /// Fails if the cloud cannot be reached within [`STARTING`].
     pub(crate) fn connect(options: &CloudOptions, patient: bool) -> Result<Self> {
-        let (runtime, connector) = (sidewire_service::threads(1)?, options.connector()?);
-        let (started, mut backoff) = (Instant::now(), Backoff::new(STARTING / 20));
+        let runtime = sidewire_service::threads(1)?;
+        let connector = options.connector()?;
+        let started = Instant::now();
+        let mut backoff = Backoff::new(STARTING / 20);
         let client = loop {
             match runtime.block_on(connector.connect()) {
                 Ok(client) => break client,
@@ -31,39 +38,66 @@ impl Remote {
                 Err(status) => return Err(connector.failure(status).into()),
             }
         };
-        Ok(Self { runtime, connector, client, patient })
+        Ok(Self {
+            runtime,
+            connector,
+            client,
+            patient,
+            has_worked: false,
+            stop: CancellationToken::new(),
+        })
     }
 
-    /// Repeats `call`, which must be safe to repeat, until it succeeds or is refused.
+    /// Repeats `call`, which must be safe to repeat, until it succeeds or is refused. A limit of
+    /// the cloud's is waited out for as long as it takes.
     pub(crate) fn call<T>(
-        &self,
+        &mut self,
         call: impl AsyncFn(&mut Client) -> Result<T, Status>,
     ) -> Result<T> {
-        let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_secs(5)));
-        self.runtime.block_on(async {
+        let Self { runtime, connector, client, patient, has_worked, stop } = self;
+        let mut failing_since = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_secs(5));
+        let mut last_complaint = String::new();
+        // A token file or a certificate may have been renewed since the connection was made.
+        let mut credentials_are_fresh = false;
+        runtime.block_on(async {
             loop {
-                match self
-                    .connector
-                    .timed(call(&mut self.client.clone()))
-                    .await
-                    .map_err(|status| self.connector.failure(status))
-                {
-                    Ok(reply) => return Ok(reply),
-                    Err(failure)
-                        if failure.is_refusal()
-                            || (!self.patient
-                                && started.elapsed() > self.connector.timeout / 3) =>
-                    {
-                        return Err(failure.into());
+                let status = match connector.timed(call(client)).await {
+                    Ok(reply) => {
+                        *has_worked = true;
+                        return Ok(reply);
                     }
-                    Err(failure) => tracing::warn!("{failure}. Trying again"),
+                    Err(status) => status,
+                };
+                let code = status.code();
+                let failure = connector.failure(status);
+                if code == Code::ResourceExhausted && !stop.is_cancelled() {
+                    failing_since = Instant::now();
+                }
+                let outlasts = *patient && !stop.is_cancelled();
+                let renewable = code == Code::Unauthenticated
+                    && *has_worked
+                    && (outlasts || !credentials_are_fresh);
+                let has_time = outlasts || failing_since.elapsed() < connector.timeout / 3;
+                if !has_time || (failure.is_refusal() && !renewable) {
+                    return Err(failure.into());
+                }
+                if last_complaint != failure.to_string() {
+                    tracing::warn!("{failure}. Trying again");
+                    last_complaint = failure.to_string();
                 }
                 backoff.wait().await;
+                if code != Code::ResourceExhausted
+                    && let Ok(renewed) = connector.connect().await
+                {
+                    *client = renewed;
+                    credentials_are_fresh = true;
+                }
             }
         })
     }
 
-    pub(crate) fn manifests(&self) -> Result<Vec<Manifest>> {
+    pub(crate) fn manifests(&mut self) -> Result<Vec<Manifest>> {
         let files = self.call(async |client| {
             sidewire_service::files(client.list_bundles(ListBundlesRequest {}).await?.into_inner())
                 .await

@@ -1,17 +1,22 @@
-use axum::{
-    Json,
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
-use tonic::{Code, Status};
+//! Why a request failed. Each transport says it in its own way.
 
-/// Why a request failed.
+use sidewire_data::{Time, limits::NAME_BYTES};
+use sidewire_model::BundleId;
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum Error {
     #[error("{0}")]
     Invalid(String),
-    #[error("it does not serve the bundle {0}")]
-    UnknownBundle(String),
+    #[error("the request is larger than the limit of 4 MiB")]
+    TooLarge,
+    #[error("it does not serve the bundle {name}")]
+    UnknownBundle { name: String, current: BundleId },
+    /// Another replica, or this one in a moment, may have it. So the sender keeps the samples.
+    #[error(
+        "it has not loaded the bundle {0}, which made some of the codes. If that bundle is gone \
+         for good, pass --retire {0} to the cloud"
+    )]
+    NotLoaded(BundleId),
     #[error("a valid token or client certificate is needed")]
     Unauthenticated,
     #[error("{0}")]
@@ -20,6 +25,9 @@ pub(crate) enum Error {
     Overloaded(&'static str),
     #[error("the store failed: {0}")]
     Store(String),
+    /// Nothing that this process writes would last, so it has to stop.
+    #[error("{0}")]
+    StoreGone(String),
     #[error("it is shutting down")]
     Stopping,
     #[error("{0}")]
@@ -36,18 +44,6 @@ impl Error {
     pub(crate) fn store(cause: impl ToString) -> Self {
         Self::Store(cause.to_string())
     }
-
-    fn codes(&self) -> (Code, StatusCode) {
-        match self {
-            Self::Invalid(_) => (Code::InvalidArgument, StatusCode::BAD_REQUEST),
-            Self::UnknownBundle(_) => (Code::FailedPrecondition, StatusCode::NOT_FOUND),
-            Self::Unauthenticated => (Code::Unauthenticated, StatusCode::UNAUTHORIZED),
-            Self::Denied(_) => (Code::PermissionDenied, StatusCode::FORBIDDEN),
-            Self::Overloaded(_) => (Code::ResourceExhausted, StatusCode::TOO_MANY_REQUESTS),
-            Self::Store(_) | Self::Stopping => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
-            Self::Internal(_) => (Code::Internal, StatusCode::INTERNAL_SERVER_ERROR),
-        }
-    }
 }
 
 impl From<sidewire_model::Error> for Error {
@@ -62,19 +58,18 @@ impl From<sidewire_data::Error> for Error {
     }
 }
 
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        // A message travels in a header, and may quote the request.
-        Self::new(error.codes().0, format!("{:.1000}", error.to_string()))
+/// Fails unless a key or a device's name is within its limits.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    match name.len() {
+        0 => Err(Error::Invalid(format!("the {what} is empty"))),
+        1..=NAME_BYTES => Ok(()),
+        bytes => Err(Error::Invalid(format!("the {what} has {bytes} bytes; the limit is 1 KiB"))),
     }
 }
 
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        // Basic lets a browser ask for the token, as the password, to show the status page.
-        let challenge = matches!(self, Self::Unauthenticated)
-            .then_some([("www-authenticate", "Basic realm=\"sidewire\"")]);
-        (self.codes().1, challenge, Json(serde_json::json!({ "error": self.to_string() })))
-            .into_response()
+pub(crate) fn check_time(time: i64) -> Result<()> {
+    match Time::from_millis(time) {
+        Some(_) => Ok(()),
+        None => Err(Error::Invalid(format!("{time} is not a time in milliseconds"))),
     }
 }

@@ -1,48 +1,23 @@
 //! Sidewire's cloud service: side rows, inference and results.
 //!
-//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
+//! Imports run one way: `startup` → `transport` → `ingest` → `sides`, `bundles`, `access` → `store`.
 
 mod access;
-mod cloud;
-mod engine;
+mod bundles;
 mod error;
-mod fleet;
-mod grpc;
-mod listener;
+mod ingest;
 mod metrics;
-mod oip;
 mod options;
-mod registry;
-mod rest;
-mod routes;
 mod sides;
-mod status;
+#[cfg(test)]
+mod simulation;
+mod startup;
 mod store;
-mod stream;
-mod tls;
-mod tokens;
-mod unary;
-mod upkeep;
-mod writer;
+mod transport;
+mod watched;
 
-pub use cloud::run;
+pub use access::{Right, issue_token};
 pub use options::Options;
-pub use tokens::{Right, issue_token};
-
-use error::{Error, Result};
-
-/// Reads `body` as each kind of inference request. JSON ends at the first zero byte.
+pub use startup::run;
 #[cfg(fuzzing)]
-pub fn fuzz_tensors(body: &[u8]) {
-    let rest = rest::read_request(body, body.iter().position(|&byte| byte == 0));
-    for mut request in rest.into_iter().chain(prost::Message::decode(body)) {
-        assert!(
-            oip::read_call(&mut request).ok().is_none_or(|call| call.codes.len() % call.count == 0)
-        );
-    }
-}
-
-/// No lock here guards a state that a panic could leave half-changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use transport::fuzz_tensors;

@@ -7,7 +7,7 @@ use std::{
 
 use bytesize::ByteSize;
 use humantime::parse_duration;
-use sidewire_model::RuntimeOptions;
+use sidewire_model::{BundleId, RuntimeOptions};
 
 /// Serve bundles: join codes with side rows, answer, and store the results
 #[derive(Clone, clap::Args)]
@@ -18,13 +18,17 @@ pub struct Options {
     /// A bundle, or a directory of bundles. Repeat it for several; the last is the current one
     #[arg(long = "model", value_name = "MODEL", required = true, env = "SIDEWIRE_MODEL")]
     pub(crate) models: Vec<PathBuf>,
+    /// A bundle that is gone for good: store its devices' backlogs as rejected. So does an empty
+    /// file named ID.retired in a --model directory
+    #[arg(long, value_name = "ID", value_delimiter = ',', env = "SIDEWIRE_RETIRE")]
+    pub(crate) retire: Vec<BundleId>,
     /// The address for gRPC, REST, /metrics and the status page
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7433", env = "SIDEWIRE_LISTEN")]
     pub(crate) listen: SocketAddr,
     /// Another address, without TLS, for health probes, /metrics and the status page alone
     #[arg(long, value_name = "ADDR", env = "SIDEWIRE_ADMIN_LISTEN")]
     pub(crate) admin_listen: Option<SocketAddr>,
-    /// A SQLite file, or redis://HOST:PORT for Valkey or Redis
+    /// A SQLite file, or redis://HOST:PORT for Valkey or Redis, or rediss:// with TLS
     #[arg(
         long,
         value_name = "PATH|URL",
@@ -36,10 +40,13 @@ pub struct Options {
     /// The start of every key in Valkey or Redis
     #[arg(long, value_name = "NAME", default_value = "sidewire", env = "SIDEWIRE_STORE_NAME")]
     pub(crate) store_name: String,
+    /// Trust this PEM authority for rediss:// [default: the system's]
+    #[arg(long, value_name = "FILE", env = "SIDEWIRE_STORE_CA")]
+    pub(crate) store_ca: Option<PathBuf>,
     /// Treat a side row as stale when it is older than this at the sample's time [default: never]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SIDEWIRE_SIDE_MAX_AGE")]
     pub(crate) side_max_age: Option<Duration>,
-    /// Wait this long for a missing or stale side row before answering without it
+    /// Wait this long for a side row that is missing or stale, or without --side-max-age older than the sample
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration, env = "SIDEWIRE_SIDE_WAIT")]
     pub(crate) side_wait: Duration,
     /// Delete results this long after they were stored [default: never]
@@ -59,7 +66,7 @@ pub struct Options {
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Security")]
 pub(crate) struct Security {
-    /// Require a token from this file, which `sidewire token` writes
+    /// Require a token from this file, which `sidewire token` writes, or from a directory of such files
     #[arg(long, value_name = "FILE", env = "SIDEWIRE_TOKENS")]
     pub(crate) tokens: Option<PathBuf>,
     /// Serve TLS with this PEM certificate chain
@@ -117,10 +124,5 @@ impl Limits {
         let half =
             || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         self.threads.map_or_else(half, NonZeroUsize::get)
-    }
-
-    /// The connection age, with jitter so that a fleet does not return at once.
-    pub(crate) fn age(&self) -> Duration {
-        self.max_connection_age.mul_f64(rand::random_range(0.75..1.0))
     }
 }

@@ -3,86 +3,115 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use lru::LruCache;
+use prometheus_client::metrics::counter::Counter;
+use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter, unsync};
 use sidewire_data::Record;
-use sidewire_model::{BundleId, Decoder, SideTable};
-use sidewire_proto::v1::Basis;
+use sidewire_model::{Basis, BundleId, SideTable};
+use sidewire_service::lock;
+use tokio::time::Instant;
 
 use crate::{
-    Options, Result, lock,
+    bundles::{CloudHalf, Served},
+    error::Result,
     metrics::Metrics,
-    registry::Served,
-    store::{ALWAYS, Changes, Found, Store},
+    store::{ALWAYS, Changes, Store},
 };
 
 /// Another replica's write is seen within this time.
-const FRESHNESS: Duration = Duration::from_millis(250);
+pub(crate) const FRESHNESS: Duration = Duration::from_millis(250);
 /// What a cached key costs besides its text and tables.
 const OVERHEAD: usize = 240;
-
 /// The numbers of S that are read from the store at once.
 const MANY_NUMBERS: usize = 1 << 18;
 
+/// What a sample is joined with.
+#[derive(Clone)]
+pub(crate) struct Joined {
+    pub(crate) table: Option<SideTable>,
+    pub(crate) basis: Basis,
+    /// The time of the row behind `table`, if it has one.
+    pub(crate) side_time: Option<i64>,
+    /// Whether a better row may still be on its way.
+    pub(crate) worth_waiting: bool,
+}
+
+impl Joined {
+    /// S that came with the sample, or the lack of it.
+    pub(crate) fn given(table: Option<SideTable>) -> Self {
+        let basis = if table.is_some() { Basis::Both } else { Basis::SideMissing };
+        Self { table, basis, side_time: None, worth_waiting: false }
+    }
+}
+
 /// The times for which one side row holds, or for which the key has none.
 #[derive(Clone)]
-struct Span {
+struct Interval {
     from: i64,
     until: i64,
     table: Option<SideTable>,
 }
 
-impl Span {
+impl Interval {
     fn holds(&self, time: i64) -> bool {
         (self.from..self.until).contains(&time)
     }
 }
 
-/// A key's last used span, for each bundle.
-type Entry = Vec<(BundleId, Span)>;
+/// A key's last used interval, for each bundle.
+type Entry = Vec<(BundleId, Interval)>;
 
-fn weight(key: &str, entry: &Entry) -> usize {
-    key.len()
-        + entry
-            .iter()
-            .map(|(_, span)| OVERHEAD + span.table.as_ref().map_or(0, SideTable::bytes))
-            .sum::<usize>()
+struct ByBytes;
+
+impl Weighter<String, Entry> for ByBytes {
+    fn weight(&self, key: &String, entry: &Entry) -> u64 {
+        let tables = entry.iter().filter_map(|(_, interval)| interval.table.as_ref());
+        (key.len() + entry.len() * OVERHEAD + tables.map(SideTable::bytes).sum::<usize>()) as u64
+    }
+}
+
+struct CountEvictions(Counter);
+
+impl Lifecycle<String, Entry> for CountEvictions {
+    type RequestState = ();
+
+    fn on_evict(&self, (): &mut (), _: String, _: Entry) {
+        self.0.inc();
+    }
 }
 
 struct Cache {
-    entries: LruCache<String, Entry>,
-    bytes: usize,
+    entries: unsync::Cache<String, Entry, ByBytes, DefaultHashBuilder, CountEvictions>,
     /// Rises with each write, so that a read which raced with one is not cached.
     generation: u64,
 }
 
-impl Cache {
-    fn remove(&mut self, key: &str) -> Entry {
-        self.entries.pop(key).inspect(|entry| self.bytes -= weight(key, entry)).unwrap_or_default()
-    }
+/// When the store was last asked for other replicas' writes, and its version then.
+#[derive(Clone, Copy)]
+struct Poll {
+    at: Instant,
+    version: u64,
 }
 
 pub(crate) struct Sides {
     cache: Mutex<Cache>,
-    /// When the store was last asked for other replicas' writes, and its version then.
-    polled: Mutex<Option<(Instant, u64)>>,
-    capacity: usize,
-    max_age: i64,
+    last_poll: Mutex<Option<Poll>>,
+    /// In milliseconds.
+    max_age: Option<i64>,
     metrics: Arc<Metrics>,
 }
 
 impl Sides {
-    pub(crate) fn new(options: &Options, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(cache_bytes: u64, max_age: Option<Duration>, metrics: Arc<Metrics>) -> Self {
+        let evictions = CountEvictions(metrics.cache_evictions.clone());
+        let entries =
+            unsync::Cache::with(cache_bytes, ByBytes, DefaultHashBuilder::default(), evictions);
         Self {
-            cache: Mutex::new(Cache { entries: LruCache::unbounded(), bytes: 0, generation: 0 }),
-            polled: Mutex::default(),
-            capacity: options.limits.cache.as_u64() as usize,
-            max_age: options
-                .side_max_age
-                .and_then(|age| age.as_millis().try_into().ok())
-                .unwrap_or(i64::MAX),
+            cache: Mutex::new(Cache { entries, generation: 0 }),
+            last_poll: Mutex::default(),
+            max_age: max_age.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX)),
             metrics,
         }
     }
@@ -90,166 +119,164 @@ impl Sides {
     pub(crate) fn forget<'a>(&self, keys: impl IntoIterator<Item = &'a str>) {
         let mut cache = lock(&self.cache);
         cache.generation += 1;
-        keys.into_iter().for_each(|key| drop(cache.remove(key)));
+        for key in keys {
+            cache.entries.remove(key);
+        }
     }
 
     fn catch_up(&self, store: &mut dyn Store) -> Result<()> {
-        let (mut polled, now) = (lock(&self.polled), Instant::now());
-        if polled.is_some_and(|(at, _)| now - at < FRESHNESS) {
+        let mut last_poll = lock(&self.last_poll);
+        let now = Instant::now();
+        if last_poll.is_some_and(|poll| now - poll.at < FRESHNESS) {
             return Ok(());
         }
-        let Changes { version, keys } = store.changes(polled.map(|(_, version)| version))?;
+        let Changes { version, keys } = store.changes(last_poll.map(|poll| poll.version))?;
         match keys {
             Some(keys) if keys.is_empty() => {}
             Some(keys) => self.forget(keys.iter().map(String::as_str)),
             None => {
                 let mut cache = lock(&self.cache);
-                *cache = Cache {
-                    entries: LruCache::unbounded(),
-                    bytes: 0,
-                    generation: cache.generation + 1,
-                };
+                cache.generation += 1;
+                cache.entries.clear();
             }
         }
-        *polled = Some((now, version));
+        *last_poll = Some(Poll { at: now, version });
         Ok(())
     }
 
-    /// The table for each key and time, and what an answer will rest on.
+    /// Joins each key and time with its side row.
     pub(crate) fn find(
         &self,
         store: &mut dyn Store,
         served: &Served,
-        decoder: &Decoder,
+        half: &dyn CloudHalf,
         wanted: &[(&str, i64)],
-    ) -> Result<Vec<(Option<SideTable>, Basis)>> {
+    ) -> Result<Vec<Joined>> {
         self.catch_up(store)?;
-        let (mut spans, generation) = self.cached(served.bundle.id(), wanted);
-        let missed = spans.iter().filter(|span| span.is_none()).count();
+        let (mut intervals, generation) = self.cached(served.id(), wanted);
+        let missed = intervals.iter().filter(|interval| interval.is_none()).count();
         self.metrics.cache_hits.inc_by((wanted.len() - missed) as u64);
         self.metrics.cache_misses.inc_by(missed as u64);
+
         // One row usually serves all of a key's samples, so first ask only for each key's first.
         for each_key_once in [true, false] {
             let mut seen = HashSet::new();
-            let open = (0..wanted.len())
-                .filter(|&at| spans[at].is_none() && (!each_key_once || seen.insert(wanted[at].0)));
-            let (places, asked): (Vec<usize>, Vec<(&str, i64)>) =
-                open.map(|at| (at, wanted[at])).unzip();
-            if asked.is_empty() {
+            let open: Vec<usize> = (0..wanted.len())
+                .filter(|&at| intervals[at].is_none())
+                .filter(|&at| !each_key_once || seen.insert(wanted[at].0))
+                .collect();
+            if open.is_empty() {
                 break;
             }
-            let read = self.read(store, served, decoder, &asked)?;
-            let by_key: HashMap<&str, &Span> =
-                asked.iter().map(|(key, _)| *key).zip(&read).collect();
-            places.iter().zip(&read).for_each(|(&at, span)| spans[at] = Some(span.clone()));
-            for (span, (key, time)) in
-                spans.iter_mut().zip(wanted).filter(|(span, _)| span.is_none())
-            {
-                *span = by_key.get(key).filter(|span| span.holds(*time)).map(|&span| span.clone());
+            let asked: Vec<(&str, i64)> = open.iter().map(|&at| wanted[at]).collect();
+            let read = self.read(store, served, half, &asked)?;
+            for (&at, interval) in open.iter().zip(&read) {
+                intervals[at] = Some(interval.clone());
             }
-            self.remember(served.bundle.id(), by_key, generation);
+
+            let by_key: HashMap<&str, &Interval> =
+                asked.iter().map(|(key, _)| *key).zip(&read).collect();
+            for (interval, (key, time)) in intervals.iter_mut().zip(wanted) {
+                if interval.is_none() {
+                    *interval = by_key.get(key).copied().filter(|read| read.holds(*time)).cloned();
+                }
+            }
+            self.remember(served.id(), by_key, generation);
         }
-        Ok(spans.into_iter().zip(wanted).map(|(span, &(_, time))| self.judge(span, time)).collect())
+        let times = wanted.iter().map(|&(_, time)| time);
+        Ok(intervals.into_iter().zip(times).map(|(found, time)| self.join(found, time)).collect())
     }
 
     /// As [`Self::find`] for one sample, if that needs nothing from the store.
-    pub(crate) fn find_cached(
-        &self,
-        bundle: BundleId,
-        key: &str,
-        time: i64,
-    ) -> Option<(Option<SideTable>, Basis)> {
-        self.polled.try_lock().ok()?.filter(|(at, _)| at.elapsed() < FRESHNESS)?;
-        let span = self.cached(bundle, &[(key, time)]).0.pop()??;
+    pub(crate) fn find_cached(&self, bundle: BundleId, key: &str, time: i64) -> Option<Joined> {
+        self.last_poll.try_lock().ok()?.filter(|poll| poll.at.elapsed() < FRESHNESS)?;
+        let (mut intervals, _) = self.cached(bundle, &[(key, time)]);
+        let interval = intervals.pop()??;
         self.metrics.cache_hits.inc();
-        Some(self.judge(Some(span), time))
+        Some(self.join(Some(interval), time))
     }
 
-    fn judge(&self, span: Option<Span>, time: i64) -> (Option<SideTable>, Basis) {
-        match span {
-            Some(Span { from, table: Some(_), .. })
-                if from != ALWAYS && time - from > self.max_age =>
-            {
-                (None, Basis::SideStale)
-            }
-            Some(Span { table: Some(table), .. }) => (Some(table), Basis::Both),
-            _ => (None, Basis::SideMissing),
+    fn join(&self, interval: Option<Interval>, time: i64) -> Joined {
+        let without = |basis| Joined { table: None, basis, side_time: None, worth_waiting: true };
+        let Some(Interval { from, until, table: Some(table) }) = interval else {
+            return without(Basis::SideMissing);
+        };
+        let side_time = (from != ALWAYS).then_some(from);
+        let age = side_time.map_or(0, |side_time| time - side_time);
+        if self.max_age.is_some_and(|max_age| age > max_age) {
+            return without(Basis::SideStale);
         }
+        // With no age that is good enough, only a later row shows that the feed has caught up.
+        let worth_waiting = self.max_age.is_none() && age > 0 && until == i64::MAX;
+        Joined { table: Some(table), basis: Basis::Both, side_time, worth_waiting }
     }
 
-    fn cached(&self, bundle: BundleId, wanted: &[(&str, i64)]) -> (Vec<Option<Span>>, u64) {
-        let (mut cache, mut spans) = (lock(&self.cache), Vec::with_capacity(wanted.len()));
+    /// The cached interval that holds each time, and the cache's generation.
+    fn cached(&self, bundle: BundleId, wanted: &[(&str, i64)]) -> (Vec<Option<Interval>>, u64) {
+        let cache = lock(&self.cache);
+        let mut intervals = Vec::with_capacity(wanted.len());
         for same_key in wanted.chunk_by(|a, b| a.0 == b.0) {
-            let span = cache
-                .entries
-                .get(same_key[0].0)
-                .and_then(|entry| entry.iter().find(|(id, _)| *id == bundle));
-            spans.extend(same_key.iter().map(|&(_, time)| {
-                span.filter(|(_, span)| span.holds(time)).map(|(_, span)| span.clone())
-            }));
+            let entry = cache.entries.get(same_key[0].0).map_or(&[][..], Vec::as_slice);
+            let cached = entry.iter().find(|(id, _)| *id == bundle).map(|(_, interval)| interval);
+            for &(_, time) in same_key {
+                intervals.push(cached.filter(|interval| interval.holds(time)).cloned());
+            }
         }
-        (spans, cache.generation)
+        (intervals, cache.generation)
     }
 
     fn read(
         &self,
         store: &mut dyn Store,
         served: &Served,
-        decoder: &Decoder,
+        half: &dyn CloudHalf,
         asked: &[(&str, i64)],
-    ) -> Result<Vec<Span>> {
-        let (mut rows, mut spans) = (Vec::new(), Vec::with_capacity(asked.len()));
+    ) -> Result<Vec<Interval>> {
+        let schema = &served.manifest().side;
         let mut record = Record::from_json(b"{}", "a side row")?;
+        let mut intervals = Vec::with_capacity(asked.len());
         // A few at a time: a side row can be as large as a message.
-        for asked in asked.chunks((MANY_NUMBERS / served.manifest().side.width()).clamp(1, 256)) {
-            rows.clear();
+        for asked in asked.chunks((MANY_NUMBERS / schema.width()).clamp(1, 256)) {
             let found = store.as_of(asked)?;
+            let mut rows = Vec::new();
             let mut encode = |json: &String| {
-                let encoded = record
-                    .read_json(json.as_bytes())
-                    .and_then(|()| served.manifest().side.encode(&record, &mut rows));
-                let warn = |error: &_| {
-                    if self.metrics.unusable_side_rows.inc().count_ones() <= 1 {
-                        tracing::warn!(
-                            "the bundle {} answers without S: {error}",
-                            served.bundle.id()
-                        );
-                    }
-                };
-                encoded.inspect_err(warn).is_ok()
+                let read = record.read_json(json.as_bytes());
+                let encoded = read.and_then(|()| schema.encode(&record, &mut rows));
+                encoded.inspect_err(|error| self.report_unusable(served.id(), error)).is_ok()
             };
             let usable: Vec<bool> =
                 found.iter().map(|found| found.json.as_ref().is_some_and(&mut encode)).collect();
-            let mut tables = decoder.side_tables(&rows)?.into_iter();
-            let span = |(found, usable): (&Found, bool)| Span {
+
+            let mut tables = half.side_tables(&rows)?.into_iter();
+            intervals.extend(found.iter().zip(usable).map(|(found, usable)| Interval {
                 from: found.from,
                 until: found.until,
-                table: usable.then(|| tables.next()).flatten(),
-            };
-            spans.extend(found.iter().zip(usable).map(span));
+                table: if usable { tables.next() } else { None },
+            }));
         }
-        Ok(spans)
+        Ok(intervals)
     }
 
-    fn remember(&self, bundle: BundleId, spans: HashMap<&str, &Span>, generation: u64) {
+    /// Counts each, and logs ever fewer.
+    fn report_unusable(&self, bundle: BundleId, error: &sidewire_data::Error) {
+        if (self.metrics.unusable_side_rows.inc() + 1).is_power_of_two() {
+            tracing::warn!("the bundle {bundle} answers without S: {error}");
+        }
+    }
+
+    fn remember(&self, bundle: BundleId, intervals: HashMap<&str, &Interval>, generation: u64) {
         let mut cache = lock(&self.cache);
         if cache.generation != generation {
             return;
         }
-        for (key, span) in spans {
-            let mut entry = cache.remove(key);
+        for (key, interval) in intervals {
+            let known = cache.entries.remove(key);
+            let (key, mut entry) = known.unwrap_or_else(|| (key.to_owned(), Entry::new()));
             entry.retain(|(id, _)| *id != bundle);
             entry.reserve_exact(1);
-            entry.push((bundle, span.clone()));
-            cache.bytes += weight(key, &entry);
-            cache.entries.put(key.to_owned(), entry);
+            entry.push((bundle, interval.clone()));
+            cache.entries.insert(key, entry);
         }
-        while cache.bytes > self.capacity
-            && let Some((key, entry)) = cache.entries.pop_lru()
-        {
-            cache.bytes -= weight(&key, &entry);
-            self.metrics.cache_evictions.inc();
-        }
-        self.metrics.cache_bytes.set(cache.bytes as i64);
+        self.metrics.cache_bytes.set(cache.entries.weight() as i64);
     }
 }

@@ -1,5 +1,5 @@
 # It needs the image sidewire-cloud in your registry, and three objects of yours:
-#   the Secret sidewire-tokens (tokens.toml), the TLS Secret sidewire-tls, and
+#   the Secret sidewire-tokens (any *.toml files of tokens), the TLS Secret sidewire-tls, and
 #   the PersistentVolumeClaim sidewire-bundles, with one directory for each bundle.
 apiVersion: apps/v1
 kind: Deployment
@@ -26,7 +26,9 @@ spec:
           args:
             - --model=/etc/sidewire/bundles
             - --store=redis://valkey:6379
-            - --tokens=/etc/sidewire/tokens/tokens.toml
+            # Results live in Valkey's memory: 3 GB hold about 7,000,000.
+            - --results-retention=24h
+            - --tokens=/etc/sidewire/tokens
             - --tls-cert=/etc/sidewire/tls/tls.crt
             - --tls-key=/etc/sidewire/tls/tls.key
             - --admin-listen=0.0.0.0:7434
@@ -52,7 +54,11 @@ spec:
             - { name: tls, mountPath: /etc/sidewire/tls, readOnly: true }
       volumes:
         - { name: bundles, persistentVolumeClaim: { claimName: sidewire-bundles, readOnly: true } }
-        - { name: tokens, secret: { secretName: sidewire-tokens } }
+        # A Secret holds about 8,000 tokens. For more, list further Secrets, each with its own file name.
+        - name: tokens
+          projected:
+            sources:
+              - secret: { name: sidewire-tokens }
         - { name: tls, secret: { secretName: sidewire-tls } }
 ---
 apiVersion: v1

@@ -15,7 +15,7 @@ spec:
       containers:
         - name: valkey
           image: valkey/valkey:8
-          command: [valkey-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --protected-mode, "no"]
+          command: [valkey-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 3gb, --maxmemory-policy, noeviction, --protected-mode, "no"]
           readinessProbe:
             exec: { command: [valkey-cli, ping] }
           resources:

@@ -1,23 +1,18 @@
 //! Sidewire's device agent: input, spool and uplink.
 //!
-//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
+//! Imports run one way: `startup` → `intake`, `uplink` → `output` → `decisions` → `spool`.
 
-mod agent;
-mod budget;
-mod input;
+// The cloud's simulation drives these. They are no part of this crate's interface, and can change.
+#[doc(hidden)]
+pub mod decisions;
 mod intake;
 mod metrics;
 mod model;
-mod offline;
 mod options;
 mod output;
 mod spool;
+mod startup;
 mod uplink;
 
-pub use agent::run;
 pub use options::Options;
-
-/// No lock here guards a state that a panic could leave half-changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use startup::run;

@@ -1,23 +1,22 @@
 //! The edge half in use, and its replacement by the cloud's current one.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use sidewire_data::WindowShape;
-use sidewire_model::{Bits, Bundle, CodeHead, Encoder, Half, Manifest, Rung, Runtime};
-use sidewire_service::BadInput;
+use sidewire_model::{
+    Bundle, BundleId, CodeHead, Encoder, Half, Manifest, Rung, RungOptions, Runtime,
+};
+use sidewire_service::{BadInput, delivery::Origin, lock};
 
-use crate::Options;
-
-/// What is needed to shorten a bundle's codes and print its results. The spool keeps it, so a
-/// backlog needs no files of the bundle that made it.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub(crate) struct Legend {
-    pub(crate) bits: Bits,
-    pub(crate) labels: Vec<String>,
-}
+use crate::{options::Options, spool::Legend};
 
 pub(crate) struct Model {
     pub(crate) manifest: Manifest,
+    pub(crate) origin: Origin,
     pub(crate) encoder: Encoder,
     /// Loaded only for `--deadline`.
     pub(crate) code_head: Option<CodeHead>,
@@ -25,91 +24,123 @@ pub(crate) struct Model {
     pub(crate) legend: Arc<Legend>,
 }
 
-/// Where `--update` keeps what it fetched.
-fn fetched(options: &Options) -> Option<PathBuf> {
-    options.spool.as_ref().filter(|_| options.update).map(|spool| spool.join("bundle"))
-}
-
-fn reads_alike(a: &Manifest, b: &Manifest) -> bool {
-    let inputs = |manifest: &Manifest| {
-        (
-            manifest.x.columns().map(str::to_lowercase).collect::<BTreeSet<_>>(),
-            manifest.window.map(|shape| shape.length),
-        )
-    };
-    let (a, b) = (inputs(a), inputs(b));
-    a == b || (a.1.is_none() && b.1.is_none() && b.0.is_subset(&a.0))
-}
-
 impl Model {
-    fn new(bundle: &Bundle, options: &Options, runtime: &Runtime) -> sidewire_model::Result<Self> {
-        let manifest = bundle.manifest().clone();
-        Ok(Self {
-            rung: manifest.quantiser.choose(options.rung)?,
-            encoder: Encoder::new(bundle, runtime)?,
-            code_head: options.deadline.map(|_| CodeHead::new(bundle, runtime)).transpose()?,
-            legend: Legend {
-                bits: manifest.quantiser.bits,
-                labels: manifest.labels.values().to_vec(),
+    /// How to cut windows, given `--window` and `--hop`.
+    pub(crate) fn window(&self, options: &Options) -> Result<Option<WindowShape>, BadInput> {
+        let asked = options.window.map(usize::from);
+        let Some(trained) = self.manifest.window else {
+            if asked.is_some() || options.hop.is_some() {
+                let cause = "--window and --hop need a bundle that was trained with --window";
+                return Err(BadInput(cause.into()));
             }
-            .into(),
+            return Ok(None);
+        };
+        if let Some(asked) = asked.filter(|&asked| asked != trained.length) {
+            let length = trained.length;
+            return Err(BadInput(format!("the bundle expects --window {length}, found {asked}")));
+        }
+        Ok(Some(WindowShape { hop: options.hop.map_or(trained.hop, usize::from), ..trained }))
+    }
+}
+
+/// How this agent loads any bundle.
+struct Loader {
+    runtime: Runtime,
+    rung: RungOptions,
+    with_code_head: bool,
+}
+
+impl Loader {
+    fn load(&self, bundle: &Bundle) -> sidewire_model::Result<Model> {
+        let manifest = bundle.manifest().clone();
+        let legend =
+            Legend { bits: manifest.quantiser.bits, labels: manifest.labels.values().into() };
+        let code_head = self.with_code_head.then(|| CodeHead::new(bundle, &self.runtime));
+        Ok(Model {
+            origin: Origin::of(&manifest),
+            rung: manifest.quantiser.choose(self.rung)?,
+            encoder: Encoder::new(bundle, &self.runtime)?,
+            code_head: code_head.transpose()?,
+            legend: Arc::new(legend),
             manifest,
         })
     }
+}
 
-    /// `--model`, or the bundle that `--update` last fetched in its place.
-    pub(crate) fn open(options: &Options, runtime: &Runtime) -> sidewire_model::Result<Self> {
+/// Whether an input that serves `given` also serves `other`.
+fn suits(given: &Manifest, other: &Manifest) -> bool {
+    let columns =
+        |manifest: &Manifest| manifest.x.columns().map(str::to_lowercase).collect::<BTreeSet<_>>();
+    match (given.window, other.window) {
+        (None, None) => columns(other).is_subset(&columns(given)),
+        (Some(a), Some(b)) => a.length == b.length && columns(other) == columns(given),
+        _ => false,
+    }
+}
+
+/// The model in use.
+pub(crate) struct Models {
+    /// `--model`. It says what the input holds, so every other bundle is judged against it.
+    given: Bundle,
+    loader: Loader,
+    current: Mutex<Arc<Model>>,
+    /// Where `--update` keeps what it fetched, for a start without a link.
+    kept_at: Option<PathBuf>,
+    /// The current bundle, until it has been written there.
+    unsaved: Mutex<Option<Bundle>>,
+}
+
+impl Models {
+    /// Starts with `--model`, or with the bundle that `--update` last fetched in its place.
+    pub(crate) fn open(options: &Options) -> sidewire_model::Result<Self> {
+        let loader = Loader {
+            runtime: Runtime::new(&options.runtime)?,
+            rung: options.rung,
+            with_code_head: options.deadline.is_some(),
+        };
         let given = Bundle::open(&options.model.clone().unwrap_or_default(), Half::Edge)?;
-        let newer = fetched(options).and_then(|path| Bundle::open(&path, Half::Edge).ok());
-        Self::new(
-            newer
-                .as_ref()
-                .filter(|newer| reads_alike(given.manifest(), newer.manifest()))
-                .unwrap_or(&given),
-            options,
-            runtime,
-        )
+        let kept_at =
+            options.spool.as_ref().filter(|_| options.update).map(|spool| spool.join("bundle"));
+        let kept = kept_at.as_ref().and_then(|path| Bundle::open(path, Half::Edge).ok());
+        let suitable = kept.filter(|kept| suits(given.manifest(), kept.manifest()));
+        let first = match suitable.and_then(|kept| loader.load(&kept).ok()) {
+            Some(model) => model,
+            None => loader.load(&given)?,
+        };
+        let current = Mutex::new(Arc::new(first));
+        Ok(Self { given, loader, current, kept_at, unsaved: Mutex::default() })
     }
 
-    /// Loads and keeps a verified bundle, if this model's input suits it.
-    pub(crate) fn successor(
-        &self,
-        bundle: &Bundle,
-        options: &Options,
-        runtime: &Runtime,
-    ) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            reads_alike(&self.manifest, bundle.manifest()),
-            "the bundle {} reads other columns or windows",
-            bundle.id()
-        );
-        let next = Self::new(bundle, options, runtime)?;
-        fetched(options).map(|path| bundle.save(&path)).transpose()?;
-        Ok(next)
+    pub(crate) fn current(&self) -> Arc<Model> {
+        Arc::clone(&lock(&self.current))
     }
 
-    /// How to cut windows, and from which columns.
-    pub(crate) fn windows(
-        &self,
-        options: &Options,
-    ) -> Result<Option<(WindowShape, Vec<String>)>, BadInput> {
-        let (trained, asked) = (self.manifest.window, options.window.map(usize::from));
-        match trained {
-            None if asked.is_some() || options.hop.is_some() => Err(BadInput(
-                "--window and --hop need a bundle that was trained with --window".into(),
-            )),
-            None => Ok(None),
-            Some(shape) if asked.is_some_and(|asked| asked != shape.length) => {
-                Err(BadInput(format!(
-                    "the bundle expects --window {}, found {}",
-                    shape.length,
-                    asked.unwrap_or(0)
-                )))
-            }
-            Some(shape) => Ok(Some((
-                WindowShape { hop: options.hop.map_or(shape.hop, usize::from), ..shape },
-                self.manifest.x.readings(),
-            ))),
+    /// The bundle `id`, if it needs no fetching.
+    pub(crate) fn at_hand(&self, id: BundleId) -> Option<Bundle> {
+        (self.given.id() == id).then(|| self.given.clone())
+    }
+
+    /// Fails if this agent can never use the bundle.
+    pub(crate) fn switch_to(&self, bundle: Bundle) -> anyhow::Result<()> {
+        let id = bundle.id();
+        let suitable = suits(self.given.manifest(), bundle.manifest());
+        anyhow::ensure!(suitable, "the bundle {id} reads other columns or windows");
+        *lock(&self.current) = Arc::new(self.loader.load(&bundle)?);
+        *lock(&self.unsaved) = Some(bundle);
+        if let Err(error) = self.save() {
+            tracing::warn!("{error}. The agent uses the bundle, and keeps trying to save it");
         }
+        tracing::info!("switched to the bundle {id}");
+        Ok(())
+    }
+
+    /// Writes the current bundle, if that has not been done yet.
+    pub(crate) fn save(&self) -> sidewire_model::Result<()> {
+        let mut unsaved = lock(&self.unsaved);
+        if let (Some(bundle), Some(path)) = (&*unsaved, &self.kept_at) {
+            bundle.save(path)?;
+        }
+        *unsaved = None;
+        Ok(())
     }
 }

@@ -96,12 +96,13 @@ impl Samples {
             },
             k: if self.k == stream.k { 0 } else { self.k },
             bundle: if self.bundle == stream.bundle { 0 } else { self.bundle },
+            ..Batch::default()
         }
     }
 
     /// The reverse of [`Self::to_batch`], or what is wrong with the batch.
     pub fn from_batch(batch: Batch, stream: &mut Open) -> Result<Self, String> {
-        let Batch { first_seq, codes, time_deltas: mut times, keys, k, bundle } = batch;
+        let Batch { first_seq, codes, time_deltas: mut times, keys, k, bundle, .. } = batch;
         let count = times.len();
         if !(1..=BATCH_SAMPLES).contains(&count) {
             return Err(format!("a batch has {count} samples; the limit is 1 to {BATCH_SAMPLES}"));

@@ -70,7 +70,7 @@ fn side_json(schema: &Schema) -> String {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let remote = Remote::connect(&args.cloud, false)?;
+    let mut remote = Remote::connect(&args.cloud, false)?;
     let manifest = remote.manifests()?.pop().context("the cloud serves no bundle")?;
     let keys = if args.side_loaded { 0 } else { args.keys.unwrap_or(args.devices).get() };
     let step = ((1 << 20) / (side_json(&manifest.side).len() + 32)).max(1);

@@ -29,7 +29,7 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     let edge_bytes: usize = bundle.files(Half::Edge).map(|(_, bytes)| bytes.len()).sum();
     if as_json {
         return output::json(&json!({
-            "id": manifest.id, "objective": manifest.objective, "labels": labels, "label": manifest.label,
+            "id": manifest.id, "encoder": manifest.encoder(), "objective": manifest.objective, "labels": labels, "label": manifest.label,
             "x": x, "side": side, "k": quantiser.k, "bits": quantiser.bits, "edge_half_bytes": edge_bytes,
             "correlations": manifest.correlations, "training_sigmas": manifest.training_sigmas,
             "validation": manifest.validation,

@@ -2,9 +2,9 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use sidewire_data::Time;
-use sidewire_model::{Basis, Probabilities, ResultLine};
+use sidewire_model::{Basis, Probabilities, Remarks, ResultLine};
 use sidewire_proto::v1::{ListResultsRequest, StoredResult};
-use sidewire_service::CloudOptions;
+use sidewire_service::{CloudOptions, delivery::suspect_from_number};
 
 use crate::remote::Remote;
 
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// Stop after this many results
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
-    /// Print every label's probability
+    /// Print each label's probability, for the 64 most probable labels
     #[arg(long)]
     probabilities: bool,
     #[command(flatten)]
@@ -60,11 +60,12 @@ fn write(result: StoredResult, out: &mut Vec<u8>) -> Result<()> {
         code: rejected.then(|| hex::encode(&result.code)),
         cursor: Some(&result.cursor),
     };
-    Ok(line.write(out)?)
+    let side_time = result.side_time.and_then(Time::from_millis);
+    Ok(line.write_with(Remarks::new(side_time, suspect_from_number(result.suspect)), out)?)
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let remote = Remote::connect(&args.cloud, args.follow)?;
+    let mut remote = Remote::connect(&args.cloud, args.follow)?;
     let mut left = args.limit.unwrap_or(u64::MAX);
     let mut request = ListResultsRequest {
         cursor: args.cursor.unwrap_or_default(),

@@ -6,8 +6,8 @@ use prost::Message;
 use prost_types::{DescriptorProto, FileDescriptorSet};
 
 use crate::{
-    redis::Redis,
-    support::{ROOT, Scratch, assert_near, edge, field},
+    redis::{Redis, each_store},
+    support::{Process, ROOT, Scratch, Server, assert_near, edge, field, until},
 };
 
 fn fixtures() -> Scratch {
@@ -24,7 +24,7 @@ fn a_bundle_a_spool_and_a_store_of_version_1_open_whole() {
     let predicted = scratch.ok("predict model samples.csv --key id --bytes 2").lines();
 
     let redis = Redis::with(&scratch, "--dbfilename cloud.rdb");
-    for store in redis.iter().map(Redis::flag).chain([String::new()]) {
+    for (_, store) in each_store(&redis) {
         let cloud = scratch.cloud(&store);
         scratch.copy("spool", "copy");
         let resumed =
@@ -42,6 +42,51 @@ fn a_bundle_a_spool_and_a_store_of_version_1_open_whole() {
             });
             assert_near(&found, &expected, 1e-4);
         }
+    }
+}
+
+#[test]
+fn a_cursor_of_version_1_goes_on_where_it_stopped() {
+    let scratch = fixtures();
+    let redis = Redis::with(&scratch, "--dbfilename cloud.rdb");
+    for (name, store) in each_store(&redis) {
+        let cloud = scratch.cloud(&store);
+        scratch.ok(&edge(&cloud.url, &format!("--input samples.csv --spool {name}")));
+        let all = scratch.results(&cloud);
+        // Version 1 wrote the two numbers of a position, and no history.
+        let cursor = field(&all, "cursor")[3].split('-').take(2).collect::<Vec<_>>().join("-");
+        let rest = scratch.ok(&format!("results --cloud {} --cursor {cursor}", cloud.url)).lines();
+        assert_eq!(rest, all[4..]);
+    }
+}
+
+/// `SIDEWIRE_RELEASED` names the `sidewire` program of an earlier release.
+#[test]
+#[ignore = "it needs a build of an earlier release"]
+fn a_released_edge_and_a_released_cloud_work_with_these() {
+    let released = std::env::var("SIDEWIRE_RELEASED").unwrap();
+    for (edge_program, cloud_program) in [(&*released, "sidewire"), ("sidewire", &*released)] {
+        let scratch = fixtures();
+        let line = format!(
+            "exec {cloud_program} cloud --model model --store cloud.db --listen 127.0.0.1:0"
+        );
+        let cloud = Server::new(Process::spawn(scratch.script(&line)), "listening on ");
+        let send = |url: &str, flags: &str| {
+            Process::spawn(scratch.script(&format!("exec {edge_program} {}", edge(url, flags))))
+        };
+        send(&cloud.url, "--input samples.csv --key id").finish().ok();
+        let expected = scratch.shell("cat expected.jsonl").lines();
+        assert_eq!(field(&scratch.results(&cloud), "label"), field(&expected, "label"));
+
+        // The spool is backed up, goes on, is restored, and takes samples while the link is down.
+        scratch.copy("spool", "backup");
+        send(&cloud.url, "--input test.csv").finish().ok();
+        let mut offline = send("http://127.0.0.1:1", "--input - --spool backup");
+        scratch.rows(5).iter().for_each(|row| offline.send(row));
+        until("they are accepted", || scratch.status("backup")["depth"] == 5);
+        offline.stop();
+        send(&cloud.url, "--spool backup").finish().ok();
+        assert_eq!(scratch.results(&cloud).len(), expected.len() + 2005);
     }
 }
 

@@ -81,7 +81,10 @@ fn the_images_and_the_systemd_unit_deliver_a_sample() {
     );
     let unit = file("systemd/sidewire-edge.service");
     let exec = unit.split_once("ExecStart=").unwrap().1.lines().next().unwrap();
-    let exec = exec.replace("%S", "/var/lib").replace("%H", "pump").replace("%d", "/etc/sidewire");
+    let exec = exec
+        .replace("%S", "/var/lib")
+        .replace("%H", "pump")
+        .replace("${CREDENTIALS_DIRECTORY}", "/etc/sidewire");
     for (seq, line) in [image("edge", &variables), format!("SIDEWIRE_CLOUD={} {exec}", cloud.url)]
         .iter()
         .enumerate()

@@ -18,6 +18,9 @@ const LEAST_BYTES: usize = 10;
 enum Fault {
     Link(Harm),
     KillEdge,
+    /// SIGTERM.
+    StopEdge,
+    StopCloud,
     KillCloud,
     EdgeDiskFull,
     /// The cloud's disk is full, or its Redis is killed and started again.
@@ -25,7 +28,16 @@ enum Fault {
     TruncateSpool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Input {
+    File,
+    /// A FIFO that stays open, as under systemd. What has left it cannot be read again, so the
+    /// promises cover a stop, but neither a kill nor damage.
+    Pipe,
+}
+
 struct System {
+    input: Input,
     edge: Process,
     clouds: Vec<Server>,
     redis: Option<Redis>,
@@ -43,9 +55,19 @@ fn agent(relay: &Relay, input: &str) -> String {
     )
 }
 
+impl Input {
+    fn path(self) -> &'static str {
+        if self == Self::File { "samples.csv" } else { "samples.fifo" }
+    }
+}
+
 impl System {
     fn aim_relay(&self) {
         self.relay.point_at(&self.clouds.iter().map(Server::address).collect::<Vec<_>>());
+    }
+
+    fn start_edge(&mut self) {
+        self.edge = self.scratch.spawn(&agent(&self.relay, self.input.path()));
     }
 
     fn inject(&mut self, fault: Fault, rng: &mut StdRng) {
@@ -55,8 +77,15 @@ impl System {
         );
         match (fault, &mut self.redis) {
             (Fault::Link(harm), _) => self.relay.harm(harm),
-            (Fault::KillCloud, _) => {
+            (Fault::StopEdge, _) => {
+                self.edge.stop().unfinished();
+                self.start_edge();
+            }
+            (Fault::KillCloud | Fault::StopCloud, _) => {
                 self.replays += self.clouds[replica].metric("duplicates_total");
+                if matches!(fault, Fault::StopCloud) {
+                    self.clouds[replica].process.stop().ok();
+                }
                 self.clouds[replica].process.kill();
                 self.clouds[replica] = self.scratch.cloud(&self.store);
                 self.aim_relay();
@@ -87,7 +116,7 @@ impl System {
                 {
                     file.set_len((share * file.metadata().unwrap().len() as f64) as u64).unwrap();
                 }
-                self.edge = self.scratch.spawn(&agent(&self.relay, "samples.csv"));
+                self.start_edge();
             }
         }
     }
@@ -97,13 +126,18 @@ impl System {
         let rng = &mut StdRng::seed_from_u64(samples as u64);
         let links = [Harm::Reset, Harm::BlackHole, Harm::LoseReplies, Harm::Delay].map(Fault::Link);
         let others = [
-            Fault::KillEdge,
+            Fault::StopEdge,
             Fault::KillCloud,
+            Fault::StopCloud,
             Fault::EdgeDiskFull,
             Fault::StoreFails,
-            Fault::TruncateSpool,
         ];
-        let mut faults: Vec<Fault> = links.into_iter().chain(others).cycle().take(count).collect();
+        let abrupt = match self.input {
+            Input::File => [Fault::KillEdge, Fault::TruncateSpool],
+            Input::Pipe => [Fault::StopEdge; 2],
+        };
+        let all = links.into_iter().chain(others).chain(abrupt);
+        let mut faults: Vec<Fault> = all.cycle().take(count).collect();
         faults.shuffle(rng);
         let round = samples * LEAST_BYTES / count;
         for fault in faults {
@@ -122,7 +156,7 @@ impl System {
     }
 }
 
-fn run(samples: usize, faults: usize, on_redis: bool) {
+fn run(samples: usize, faults: usize, on_redis: bool, input: Input) {
     let scratch = Scratch::with_bundles();
     let redis = if on_redis { Redis::start(&scratch) } else { None };
     if on_redis && redis.is_none() {
@@ -134,28 +168,41 @@ fn run(samples: usize, faults: usize, on_redis: bool) {
     let clouds = (0..=usize::from(on_redis)).map(|_| scratch.loaded_cloud(&store)).collect();
     let relay = Relay::new(&[]);
     relay.state().allowance = Some(0);
-    let edge = scratch.spawn(&agent(&relay, "samples.csv"));
-    let mut system = System { edge, clouds, redis, relay, store, replays: 0.0, scratch };
+    let _writer = (input == Input::Pipe).then(|| {
+        scratch.write_lines("samples.jsonl", scratch.rows(2000).iter().cycle().take(samples));
+        scratch.shell("mkfifo samples.fifo").ok();
+        let write_and_stay = "exec 3<> samples.fifo; cat samples.jsonl >&3; exec sleep 3600";
+        Process::spawn(scratch.script(write_and_stay))
+    });
+    let edge = scratch.spawn(&agent(&relay, input.path()));
+    let mut system = System { input, edge, clouds, redis, relay, store, replays: 0.0, scratch };
     system.aim_relay();
 
     system.suffer(samples, faults);
-    system.edge.finish().ok();
+    if input == Input::Pipe {
+        until("every line is sent", || {
+            let status = system.scratch.status("spool");
+            status["accepted"] == samples && status["depth"] == 0
+        });
+        system.edge.stop().ok();
+    } else {
+        system.edge.finish().ok();
+    }
 
     let System { scratch, clouds, relay, replays, .. } = &system;
     let stored = scratch.ok(&format!("results --cloud {}", clouds[0].url)).out;
-    let (mut count, mut epoch) = (0, None);
-    for ((seq, line), expected) in stored.lines().enumerate().zip(expected.iter().cycle()) {
+    let mut results_of = vec![0; samples];
+    let mut epoch = None;
+    for line in stored.lines() {
         let result: Value = serde_json::from_str(line).unwrap();
-        assert_eq!(
-            (&result["seq"], &result["epoch"]),
-            (&seq.into(), &*epoch.get_or_insert(result["epoch"].clone()))
-        );
+        assert_eq!(&result["epoch"], epoch.get_or_insert(result["epoch"].clone()));
+        let seq = result["seq"].as_u64().unwrap() as usize;
         for name in ["key", "label", "basis", "k"] {
-            assert_eq!(result[name], expected[name], "{line}");
+            assert_eq!(result[name], expected[seq % expected.len()][name], "{line}");
         }
-        count += 1;
+        results_of[seq] += 1;
     }
-    assert_eq!(count, samples);
+    assert_eq!(results_of.iter().position(|&count| count != 1), None);
     let replays =
         replays + clouds.iter().map(|cloud| cloud.metric("duplicates_total")).sum::<f64>();
     assert!(replays > 0.0, "no sample was sent twice, so the faults proved nothing");
@@ -172,22 +219,27 @@ fn run(samples: usize, faults: usize, on_redis: bool) {
 
 #[test]
 fn every_sample_has_one_result_on_sqlite() {
-    run(100_000, 18, false);
+    run(100_000, 22, false, Input::File);
 }
 
 #[test]
 fn every_sample_has_one_result_with_two_replicas_on_redis() {
-    run(100_000, 18, true);
+    run(100_000, 22, true, Input::File);
+}
+
+#[test]
+fn every_line_of_a_live_pipe_has_one_result() {
+    run(100_000, 22, false, Input::Pipe);
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn a_million_samples_survive_200_faults_on_sqlite() {
-    run(1_000_000, 200, false);
+    run(1_000_000, 200, false, Input::File);
 }
 
 #[test]
 #[ignore = "it takes minutes"]
-fn a_million_samples_survive_200_faults_on_redis() {
-    run(1_000_000, 200, true);
+fn a_million_samples_survive_200_faults_from_a_pipe_on_redis() {
+    run(1_000_000, 200, true, Input::Pipe);
 }

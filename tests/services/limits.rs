@@ -37,11 +37,15 @@ fn input_past_a_limit_is_refused_by_name() {
             let status = client.put_side(PutSideRequest { rows }).await.unwrap_err();
             assert!(status.message().contains(cause), "{status}");
         }
-        let mut stream = Stream::new(&mut client, usual).await.unwrap();
+        let mut stream = Stream::new(&mut client, usual.clone()).await.unwrap();
         let short =
             stream.ask(Batch { codes: vec![0], ..batch(0, 1) }).await.unwrap().answers.remove(0);
         assert!(short.bases().eq([Basis::Rejected]) && short.reason.contains("wrong code length"));
         assert_eq!(stream.ask(batch(0, 1)).await.unwrap_err().code(), Code::InvalidArgument);
+
+        let mut stream = Stream::new(&mut client, usual).await.unwrap();
+        let huge = stream.ask(Batch { codes: vec![0; 2 << 20], ..batch(1, 1) }).await.unwrap_err();
+        assert!(huge.message().contains("the limit is 1 KiB"), "{huge}");
     });
 }
 
@@ -153,4 +157,35 @@ fn the_cache_stays_within_its_limit_under_a_simulated_fleet() {
     assert_eq!((&report["errors"], &report["without_side"]), (&0.into(), &0.into()));
     assert_eq!(Some(cloud.metric("results_total")), report["samples"].as_f64());
     assert!(cloud.metric("cache_evictions_total") > 0.0 && cloud.metric("cache_bytes") <= 65536.0);
+}
+
+#[test]
+fn samples_that_linger_longer_than_a_connection_lasts_are_still_sent() {
+    let scratch = Scratch::with_bundles();
+    let cloud = scratch.cloud("--max-connection-age 300ms");
+    let mut agent = scratch.spawn(&edge(&cloud.url, "--input - --linger 1s"));
+    agent.send(&scratch.rows(1)[0]);
+    assert_eq!(agent.lines(1).len(), 1);
+}
+
+#[test]
+fn idle_followers_hold_none_of_the_queue() {
+    let scratch = Scratch::with_bundles();
+    let cloud = scratch.cloud("--queue 2MiB");
+    let follow = |number| {
+        scratch.spawn(&format!("results --follow --device {number} --cloud {}", cloud.url))
+    };
+    let _followers: Vec<_> = (0..8).map(follow).collect();
+    until("they are connected", || cloud.metric("connections") > 8.0);
+    scratch.ok(&format!("side test.csv --key id --cloud {}", cloud.url));
+    assert_eq!(cloud.metric("refusals_total") + cloud.metric("queue_bytes"), 0.0);
+}
+
+#[test]
+fn side_rows_count_against_the_rate_and_all_arrive() {
+    let scratch = Scratch::with_bundles();
+    let cloud = scratch.cloud("--client-rate 500");
+    scratch.ok(&format!("side test.csv --key id --cloud {} --ack-timeout 3s", cloud.url));
+    assert_eq!(cloud.metric("side_rows_total"), 2000.0);
+    assert!(cloud.metric("refusals_total{limit=\"rate\"}") > 0.0);
 }

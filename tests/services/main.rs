@@ -5,6 +5,8 @@
 mod support;
 
 mod compatibility;
+mod connections;
+mod copies;
 mod deploy;
 mod faults;
 mod grpc;
@@ -17,3 +19,5 @@ mod security;
 mod serving;
 mod spool;
 mod status;
+mod stopping;
+mod stores;

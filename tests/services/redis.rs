@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::{Process, Scratch, edge, field, has, until};
+use crate::{
+    security::certify,
+    support::{Process, Scratch, edge, field, free_port, has, until},
+};
 
 pub(crate) struct Redis {
     pub(crate) process: Process,
@@ -36,6 +39,12 @@ impl Redis {
     pub(crate) fn flag(&self) -> String {
         format!("--store unix://{}", self.socket)
     }
+}
+
+/// A name for each store that is at hand, and the cloud's flag for it.
+pub(crate) fn each_store(redis: &Option<Redis>) -> impl Iterator<Item = (&'static str, String)> {
+    let shared = redis.iter().map(|redis| ("redis", redis.flag()));
+    [("sqlite", String::new())].into_iter().chain(shared)
 }
 
 #[test]
@@ -82,7 +91,49 @@ fn while_the_store_is_down_the_cloud_is_not_ready_and_acknowledges_nothing() {
 #[test]
 fn a_store_that_does_not_sync_is_warned_of() {
     let scratch = Scratch::with_bundles();
-    let Some(redis) = Redis::with(&scratch, "") else { return };
+    let Some(redis) = Redis::with(&scratch, "--no-appendfsync-on-rewrite yes") else { return };
     let outcome = scratch.cloud(&redis.flag()).process.stop();
-    outcome.ok().says(&["Set `appendonly yes`", "Set `appendfsync always`"]);
+    outcome.ok().says(&[
+        "Set `appendonly yes`",
+        "Set `appendfsync always`",
+        "Set `no-appendfsync-on-rewrite no`",
+    ]);
+}
+
+#[test]
+fn a_server_over_its_memory_limit_can_be_read_and_trimmed() {
+    let scratch = Scratch::with_bundles();
+    let Some(redis) = Redis::start(&scratch) else { return };
+    let mut cloud = scratch.cloud(&redis.flag());
+    scratch.write_samples("rows.csv", 20_000);
+    scratch.ok(&edge(&cloud.url, "--input rows.csv --no-results"));
+    cloud.process.stop().ok();
+    let foreign_key = r"printf '\xff\xfe' | redis-cli -s redis.sock -X KEY ZADD KEY 1 x";
+    scratch.shell(&format!("{foreign_key}; redis-cli -s redis.sock CONFIG SET maxmemory 5mb")).ok();
+
+    let cloud = scratch.cloud(&redis.flag());
+    assert_eq!(cloud.http("/v2/health/ready", None, None).0, 503);
+    assert_eq!(scratch.results(&cloud).len(), 20_000);
+
+    let cloud =
+        scratch.cloud(&format!("{} --results-retention 1s --side-retention 1s", redis.flag()));
+    until("ready", || cloud.http("/v2/health/ready", None, None).0 == 200);
+    assert_eq!(scratch.ok(&edge(&cloud.url, "--input test.csv --again")).lines().len(), 2000);
+    assert!(!cloud.process.log().contains("retention waits"));
+}
+
+#[test]
+fn a_server_is_reached_over_tls_only_if_its_authority_is_trusted() {
+    let (scratch, port) = (Scratch::with_bundles(), free_port());
+    certify(&scratch, "ca", &["redis"]);
+    let tls = "--tls-cert-file redis.pem --tls-key-file redis.key --tls-auth-clients no";
+    let Some(_redis) = Redis::with(&scratch, &format!("--bind 127.0.0.1 --tls-port {port} {tls}"))
+    else {
+        return;
+    };
+    let store = format!("--store rediss://127.0.0.1:{port}");
+    assert!(scratch.cloud(&store).process.logs("not ready").contains("--store-ca"));
+    let cloud = scratch.loaded_cloud(&format!("{store} --store-ca ca.pem"));
+    scratch.ok(&edge(&cloud.url, "--input test.csv --key id"));
+    assert_eq!(field(&scratch.results(&cloud), "basis"), ["both"; 2000]);
 }

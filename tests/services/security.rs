@@ -69,7 +69,7 @@ fn knock(cloud: &Server, path: &str, token: Option<&str>) -> u16 {
     })
 }
 
-fn token(scratch: &Scratch, name: &str, rights: &str) -> String {
+pub(crate) fn token(scratch: &Scratch, name: &str, rights: &str) -> String {
     scratch
         .ok(&format!("token {name} --rights {rights} --tokens tokens.toml"))
         .out
@@ -139,6 +139,25 @@ fn a_device_cannot_act_as_another_or_go_on_once_revoked() {
 }
 
 #[test]
+fn a_token_works_only_while_it_can_be_read_in_its_file() {
+    let scratch = Scratch::with_bundles();
+    let kept = token(&scratch, "kept", "read");
+    let only_kept = scratch.read("tokens.toml");
+    let revoked = token(&scratch, "revoked", "read");
+    scratch.write("tokens/1.toml", scratch.read("tokens.toml"));
+    let cloud = scratch.cloud("--tokens tokens");
+    let statuses = || [&kept, &revoked].map(|token| knock(&cloud, "/v2", Some(token)));
+    assert_eq!(statuses(), [200, 200]);
+
+    scratch.write("tokens/1.toml", format!("{only_kept}\n[[token"));
+    until("the revocation holds, despite the mistake", || statuses() == [200, 401]);
+    scratch.shell("rm -r tokens").ok();
+    until("no token outlives the file", || statuses() == [401, 401]);
+    scratch.write("tokens/2.toml", only_kept);
+    until("it is read again", || statuses() == [200, 401]);
+}
+
+#[test]
 fn listening_beyond_loopback_needs_authentication_or_a_flag() {
     let scratch = Scratch::with_bundles();
     for flag in ["--listen", "--admin-listen"] {
@@ -175,8 +194,9 @@ fn mutual_tls_names_the_device_and_keeps_strangers_out() {
     let scratch = Scratch::with_bundles();
     certify(&scratch, "ca", &["cloud", "pump", "operator"]);
     certify(&scratch, "elsewhere", &["stranger"]);
-    let cloud = scratch.cloud(
-        "--tls-cert cloud.pem --tls-key cloud.key --tls-client-ca ca.pem --tls-operator operator",
+    let mut cloud = scratch.cloud(
+        "--tls-cert cloud.pem --tls-key cloud.key --tls-client-ca ca.pem --tls-operator operator \
+         --admin-listen 127.0.0.1:0",
     );
     let of = |name: &str| format!("--tls-ca ca.pem --tls-cert {name}.pem --tls-key {name}.key");
     let results = |flags: &str| scratch.run(&format!("results --cloud {} {flags}", cloud.url));
@@ -187,12 +207,14 @@ fn mutual_tls_names_the_device_and_keeps_strangers_out() {
     scratch
         .run(&edge(&cloud.url, &format!("--input test.csv --device fan {}", of("pump"))))
         .refused(&["cannot act as"]);
-    for flags in [
-        of("stranger"),
-        "--tls-ca ca.pem".into(),
-        of("operator").replace("ca.pem", "elsewhere.pem"),
-    ] {
-        let outcome = results(&format!("{flags} --ack-timeout 3s"));
-        assert!(outcome.status != Some(0) && outcome.out.is_empty(), "{flags}");
+    for flags in [of("stranger"), "--tls-ca ca.pem".into()] {
+        let flags = format!("--input test.csv --spool stranger {flags}");
+        scratch.run(&edge(&cloud.url, &flags)).refused(&["refuses this client's certificate"]);
     }
+    cloud.process.logs("TLS with 127.0.0.1");
+    let distrustful = results(&of("operator").replace("ca.pem", "elsewhere.pem"));
+    assert_eq!(distrustful.says(&["--tls-ca"]).status, Some(1));
+
+    cloud.url = cloud.process.logs("probes are on ");
+    assert_eq!(["/metrics", "/"].map(|path| knock(&cloud, path, None)), [200, 401]);
 }

@@ -112,6 +112,25 @@ fn a_sample_waits_for_a_side_row_that_is_streamed_after_it() {
 }
 
 #[test]
+fn a_sample_waits_for_a_newer_side_row_and_says_which_it_used() {
+    let scratch = Scratch::with_bundles();
+    let (cloud, row) = (scratch.cloud("--side-wait 100s"), &scratch.rows(1)[0]);
+    let mut side = scratch.spawn(&format!("side - --key id --time at --cloud {}", cloud.url));
+    side.send(mixed(row, row, "2024-01-01T00:00:00Z"));
+    until("the old row is there", || cloud.metric("side_rows_total") == 1.0);
+    let mut agent =
+        scratch.spawn(&edge(&cloud.url, "--input - --key id --time at --ack-timeout 200s"));
+    agent.send(mixed(row, row, "2024-01-01T00:10:00Z"));
+    until("the sample has looked twice", || cloud.metric("cache_hits_total") > 0.0);
+
+    side.send(mixed(row, row, "2024-01-01T00:09:00Z"));
+    side.send(mixed(row, row, "2024-01-01T00:11:00Z"));
+    for lines in [agent.lines(1), scratch.results(&cloud)] {
+        assert_eq!(field(&lines, "side_time"), ["2024-01-01T00:09:00Z"]);
+    }
+}
+
+#[test]
 fn a_late_cloud_gets_an_offline_answer_first_and_the_final_one_later() {
     let scratch = Scratch::with_bundles();
     let relay = Relay::new(&[]);

@@ -1,22 +1,18 @@
 //! The spool at its limits.
 
-use std::fs;
-
-use serde_json::Value;
+use std::{fs, os::unix::fs::FileExt};
 
 use crate::{
     relay::{Harm, Relay},
     support::{Process, Scratch, Server, edge, field, has, until},
 };
 
-fn status(scratch: &Scratch) -> Value {
-    serde_json::from_str(&scratch.run("edge --spool spool --status").out).unwrap_or_default()
-}
-
 /// An agent that has accepted `count` samples, and cannot reach its cloud.
 fn offline(scratch: &Scratch, relay: &Relay, flags: &str, count: u64) -> Process {
     let agent = scratch.spawn(&edge(&relay.url, flags));
-    until("the samples are accepted", || status(scratch)["accepted"].as_u64() >= Some(count));
+    until("the samples are accepted", || {
+        scratch.status("spool")["accepted"].as_u64() >= Some(count)
+    });
     agent
 }
 
@@ -26,10 +22,6 @@ fn spool_bytes(scratch: &Scratch) -> u64 {
     files.iter().flatten().map(fs::Metadata::len).sum()
 }
 
-fn stored(scratch: &Scratch, cloud: &Server) -> Vec<Value> {
-    scratch.ok(&format!("results --cloud {}", cloud.url)).lines()
-}
-
 #[test]
 fn an_agent_that_starts_offline_connects_later_and_its_spool_shrinks() {
     let (scratch, relay) = (Scratch::with_bundles(), Relay::new(&[]));
@@ -37,8 +29,8 @@ fn an_agent_that_starts_offline_connects_later_and_its_spool_shrinks() {
     let mut agent = offline(&scratch, &relay, "--input many.csv --no-results", 100_000);
     let full = spool_bytes(&scratch);
     assert!(
-        status(&scratch)["depth"] == 100_000
-            && status(&scratch)["age_seconds"].as_f64() > Some(0.0)
+        scratch.status("spool")["depth"] == 100_000
+            && scratch.status("spool")["age_seconds"].as_f64() > Some(0.0)
     );
 
     let cloud = scratch.cloud("");
@@ -83,7 +75,7 @@ fn a_new_spool_or_a_stale_copy_starts_a_new_epoch() {
     send("first");
     send("copy").says(&["new epoch"]);
     send("new");
-    let mut epochs = field(&stored(&scratch, &cloud), "epoch");
+    let mut epochs = field(&scratch.results(&cloud), "epoch");
     assert_eq!(epochs.len(), 20);
     epochs.dedup();
     assert_eq!(epochs.len(), 3);
@@ -109,7 +101,7 @@ fn a_full_spool_blocks_or_drops_the_oldest_and_counts_them() {
         relay.point_at(&[cloud.address()]);
         agent.process.finish().ok();
         let kept: Vec<_> = (dropped as u64..2000).map(|seq| seq.to_string()).collect();
-        assert_eq!(field(&stored(&scratch, &cloud), "seq"), kept);
+        assert_eq!(field(&scratch.results(&cloud), "seq"), kept);
     }
 }
 
@@ -119,11 +111,11 @@ fn damage_that_destroys_live_samples_is_reported_and_the_agent_carries_on() {
         let (scratch, relay) = (Scratch::with_bundles(), Relay::new(&[]));
         let mut agent = offline(&scratch, &relay, "--input -", 0);
         scratch.rows(50).iter().for_each(|row| agent.send(row));
-        until("the samples are accepted", || status(&scratch)["accepted"] == 50);
+        until("the samples are accepted", || scratch.status("spool")["accepted"] == 50);
         if file.ends_with("wal") {
             agent.kill()
         } else {
-            drop(agent.stop().ok())
+            drop(agent.stop().unfinished())
         }
         fs::File::options().write(true).open(scratch.path(file)).unwrap().set_len(5000).unwrap();
 
@@ -131,7 +123,7 @@ fn damage_that_destroys_live_samples_is_reported_and_the_agent_carries_on() {
         let mut agent = scratch.spawn(&edge(&cloud.url, "--input -"));
         agent.send(&scratch.rows(1)[0]);
         agent.finish().ok().says(&["destroyed 50 samples", "lost=50"]);
-        assert_eq!(field(&stored(&scratch, &cloud), "seq"), ["50"]);
+        assert_eq!(field(&scratch.results(&cloud), "seq"), ["50"]);
         let aside = fs::read_dir(scratch.path("spool"))
             .unwrap()
             .flatten()
@@ -141,12 +133,29 @@ fn damage_that_destroys_live_samples_is_reported_and_the_agent_carries_on() {
 }
 
 #[test]
+fn damage_to_the_labels_or_the_bookkeeping_costs_no_sample() {
+    // SQLite gives the state and the legends the third and the fourth page.
+    for (page, mark) in [(2, "mark"), (3, "mark"), (2, "lost")] {
+        let (scratch, relay) = (Scratch::with_bundles(), Relay::new(&[]));
+        scratch.write_samples("rows.csv", 50);
+        offline(&scratch, &relay, "--input rows.csv", 50).stop().unfinished();
+        fs::rename(scratch.path("spool/mark"), scratch.path("spool").join(mark)).unwrap();
+        let file = fs::File::options().write(true).open(scratch.path("spool/spool.db")).unwrap();
+        file.write_all_at(&[0xee; 8], page * 4096).unwrap();
+
+        let cloud = scratch.cloud("");
+        scratch.ok(&edge(&cloud.url, "--max-rate 1MB")).says(&["is set aside", "lost=0"]);
+        assert_eq!(scratch.results(&cloud).len(), 50);
+    }
+}
+
+#[test]
 fn a_repair_that_is_interrupted_loses_nothing() {
     let (scratch, relay) = (Scratch::with_bundles(), Relay::new(&[]));
     let mut agent = offline(&scratch, &relay, "--input -", 0);
     scratch.rows(50).iter().for_each(|row| agent.send(row));
-    until("the samples are accepted", || status(&scratch)["accepted"] == 50);
-    agent.stop().ok();
+    until("the samples are accepted", || scratch.status("spool")["accepted"] == 50);
+    agent.stop().unfinished();
     let (file, repaired) = (scratch.path("spool/spool.db"), scratch.path("spool/repaired.db"));
     // As a crash between the repair's two renames leaves it.
     fs::rename(&file, &repaired).unwrap();
@@ -166,8 +175,8 @@ fn a_repair_that_is_interrupted_loses_nothing() {
     let mut agent = cramped();
     agent.limit_files(None);
     agent.finish().ok().says(&["is set aside"]);
-    assert_eq!(stored(&scratch, &cloud).len(), 50);
-    assert_eq!(status(&scratch)["lost"], 0);
+    assert_eq!(scratch.results(&cloud).len(), 50);
+    assert_eq!(scratch.status("spool")["lost"], 0);
 }
 
 #[test]
@@ -229,7 +238,7 @@ fn a_spool_serves_one_agent_and_is_never_a_directory_of_other_files() {
     scratch.run(&edge(&relay.url, "--spool typo")).refused(&["no spool typo to drain"]);
     let mut agent = offline(&scratch, &relay, "--input test.csv", 2000);
     scratch.run(&edge(&relay.url, "")).refused(&["another agent"]);
-    agent.stop().ok().says(&["waiting=2000"]);
+    agent.stop().unfinished().says(&["waiting=2000"]);
     scratch.run(&edge(&relay.url, "--device fan")).refused(&["samples of the device \"pump\""]);
 }
 

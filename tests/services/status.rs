@@ -26,6 +26,12 @@ fn both_sides_count_a_sample_and_can_log_json() {
         scratch.spawn(&edge(&cloud.url, "--input - --k 3 --metrics-listen 127.0.0.1:0")),
         "metrics are on ",
     );
+    for side in [&cloud, &agent] {
+        let page = side.http("/metrics", None, None).1;
+        assert!(
+            page.contains("results_total{basis=\"rejected\"} 0") && page.contains("{k=\"3\"} 0")
+        );
+    }
     agent.process.send(&scratch.rows(1)[0]);
     crate::support::until("it is acknowledged", || agent.metric("ack_seconds_count") == 1.0);
     for side in [&cloud, &agent] {

@@ -66,7 +66,7 @@ pub(crate) fn numbers(list: &Value) -> Vec<f64> {
 pub(crate) fn assert_near(found: &[f64], expected: &[f64], tolerance: f64) {
     let near = found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance);
     assert!(
-        near && found.len() >= expected.len(),
+        near && found.len() >= expected.len() && !expected.is_empty(),
         "{found:?} is not within {tolerance} of {expected:?}"
     );
 }
@@ -154,6 +154,26 @@ impl Scratch {
 
     pub(crate) fn id(&self, bundle: &str) -> String {
         self.ok(&format!("inspect {bundle} --json")).json()["id"].as_str().unwrap().to_owned()
+    }
+
+    /// What `edge --status` says of a spool, or null.
+    pub(crate) fn status(&self, spool: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("edge --spool {spool} --status")).out)
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn results(&self, cloud: &Server) -> Vec<Value> {
+        self.ok(&format!("results --cloud {}", cloud.url)).lines()
+    }
+
+    /// Test rows whose keys are `prefix` and a number.
+    pub(crate) fn keyed(&self, prefix: &str, count: usize) -> Vec<Value> {
+        let rows = self.rows(count).into_iter().cycle().zip(0..count);
+        let rekey = |(mut row, number): (Value, usize)| {
+            row["id"] = format!("{prefix}{number}").into();
+            row
+        };
+        rows.map(rekey).collect()
     }
 
     /// A shell script, in which `sidewire` is the program under test.

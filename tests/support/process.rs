@@ -41,6 +41,13 @@ impl Outcome {
         self
     }
 
+    /// Exit status 3: stopped, with work left for the next run.
+    #[track_caller]
+    pub(crate) fn unfinished(self) -> Self {
+        assert_eq!(self.status, Some(3), "{}", self.log);
+        self
+    }
+
     /// Exit status 2, with these words in the message.
     #[track_caller]
     pub(crate) fn refused(self, words: &[&str]) -> Self {
@@ -136,6 +143,10 @@ impl Process {
     pub(crate) fn lines(&self, count: usize) -> Vec<Value> {
         until("enough lines", || self.out.so_far().lines().count() >= count);
         parse(&self.out.so_far())
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub(crate) fn is_running(&mut self) -> bool {

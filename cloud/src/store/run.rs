@@ -1,86 +1,102 @@
-use std::sync::Arc;
+//! Results, as they go into a store and as they come out.
 
-use sidewire_model::BundleId;
-use sidewire_proto::{
-    Samples,
-    v1::{Answers, Basis, Probability, StoredResult},
-};
+use std::{ops::Range, sync::Arc};
 
-/// One spool of one device.
-#[derive(Debug, Clone)]
-pub(crate) struct Source {
-    pub(crate) device: Arc<str>,
-    pub(crate) epoch: u64,
-}
+use sidewire_model::{BundleId, Suspect};
+use sidewire_service::delivery::{Answer, Answers, Batch, Origin, SampleId, Source};
+
+/// A result keeps the probabilities of this many labels at most.
+pub(super) const KEPT_LABELS: usize = 64;
 
 /// Consecutive samples from one source, with their answers.
 #[derive(Debug, Clone)]
 pub(crate) struct Run {
     pub(crate) source: Source,
     pub(crate) usual_key: Arc<str>,
-    pub(crate) samples: Samples,
+    pub(crate) batch: Batch,
+    /// One for each sample of `batch`.
     pub(crate) answers: Answers,
-    /// The bundle's labels. A rejected run has none.
-    pub(crate) labels: Arc<[String]>,
+    /// The samples are rejected only for want of their bundle, and are answered if it comes back.
+    pub(crate) awaits_bundle: bool,
+    /// A number of this source that the sender has been told is stored.
+    pub(crate) follows: Option<u64>,
+}
+
+/// One sample's result.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct StoredResult {
+    pub(crate) id: SampleId,
+    pub(crate) key: String,
+    pub(crate) time: i64,
+    pub(crate) origin: Origin,
+    pub(crate) k: u32,
+    pub(crate) code: Vec<u8>,
+    pub(crate) suspect: Option<Suspect>,
+    /// The bundle that answered. For a rejected sample, the one that made the code.
+    pub(crate) bundle: BundleId,
+    pub(crate) answer: Answer,
+    pub(crate) label: String,
+    /// The [`KEPT_LABELS`] most probable, in the bundle's order, if they were asked for.
+    pub(crate) probabilities: Vec<(String, f32)>,
+    pub(crate) reason: String,
+}
+
+/// The positions of the [`KEPT_LABELS`] greatest probabilities, in rising order.
+pub(super) fn kept_labels(probabilities: &[f32]) -> Vec<usize> {
+    let mut labels: Vec<usize> = (0..probabilities.len()).collect();
+    if labels.len() > KEPT_LABELS {
+        let likelier =
+            |&a: &usize, &b: &usize| probabilities[b].total_cmp(&probabilities[a]).then(a.cmp(&b));
+        labels.select_nth_unstable_by(KEPT_LABELS, likelier);
+        labels.truncate(KEPT_LABELS);
+        labels.sort_unstable();
+    }
+    labels
 }
 
 impl Run {
-    /// The part from the number `seq` on.
-    pub(crate) fn since(&self, seq: u64) -> Self {
-        fn rest<T: Clone>(each: &[T], skipped: usize) -> Vec<T> {
-            each.get(skipped..).unwrap_or_default().to_vec()
-        }
-        let (skipped, all) = (seq.saturating_sub(self.samples.first_seq) as usize, &self.answers);
-        let samples = self.samples.slice(skipped..self.samples.count());
-        let answers = Answers {
-            first_seq: samples.first_seq,
-            k: all.k,
-            bases: rest(&all.bases, skipped),
-            labels: rest(&all.labels, skipped),
-            confidences: rest(&all.confidences, skipped),
-            probabilities: rest(&all.probabilities, skipped * self.labels.len()),
-            reason: all.reason.clone(),
-        };
+    /// The part numbered `seqs`.
+    pub(crate) fn slice(&self, seqs: Range<u64>) -> Self {
         Self {
-            samples,
-            answers,
             source: self.source.clone(),
             usual_key: Arc::clone(&self.usual_key),
-            labels: Arc::clone(&self.labels),
+            batch: self.batch.slice(seqs.clone()),
+            answers: self.answers.slice(seqs),
+            ..*self
         }
     }
 
-    /// The result of the sample at `index`, without a cursor.
-    pub(crate) fn result(&self, index: usize, with_probabilities: bool) -> StoredResult {
-        let (samples, answers) = (&self.samples, &self.answers);
-        let label_index = answers.labels.get(index).copied();
-        let probabilities = answers.probabilities.iter().skip(index * self.labels.len());
-        let named = self
-            .labels
-            .iter()
-            .take(if with_probabilities { usize::MAX } else { 0 })
-            .zip(probabilities);
+    /// About the bytes that it takes in a store.
+    pub(super) fn bytes(&self) -> usize {
+        let answer = 16 + 6 * self.answers.labels.len().min(KEPT_LABELS);
+        let names = self.source.device.len() + self.usual_key.len() + self.batch.key_bytes();
+        128 + names + self.batch.codes.bytes.len() + self.batch.count() * answer
+    }
+
+    /// The result of the sample at `index`, without probabilities.
+    pub(super) fn result(&self, index: usize) -> StoredResult {
+        let sample = self.batch.sample(index, &self.usual_key);
         StoredResult {
-            device: self.source.device.to_string(),
-            epoch: self.source.epoch,
-            seq: samples.first_seq + index as u64,
-            key: samples.key(index, &self.usual_key).to_owned(),
-            time: samples.times[index],
-            bundle: BundleId(samples.bundle).to_string(),
-            label: label_index
-                .and_then(|at| self.labels.get(at as usize))
-                .cloned()
-                .unwrap_or_default(),
-            label_index: label_index.unwrap_or(0),
-            confidence: answers.confidences.get(index).copied().unwrap_or(0.0),
-            k: samples.k,
-            basis: answers.bases.get(index).copied().unwrap_or(Basis::Rejected.into()),
-            probabilities: named
-                .map(|(label, &probability)| Probability { label: label.clone(), probability })
-                .collect(),
-            reason: answers.reason.clone(),
-            code: samples.code(index).to_vec(),
-            cursor: String::new(),
+            id: SampleId { source: self.source.clone(), seq: sample.seq },
+            key: sample.key.to_owned(),
+            time: sample.time,
+            origin: self.batch.origin,
+            k: self.batch.codes.k,
+            code: sample.code.to_vec(),
+            suspect: sample.suspect,
+            bundle: self.answers.bundle,
+            answer: self.answers.each[index],
+            label: self.answers.label(index).unwrap_or_default().to_owned(),
+            probabilities: Vec::new(),
+            reason: self.answers.reason.clone(),
         }
+    }
+
+    /// The result of the sample at `index`, with the probabilities that a store keeps.
+    pub(super) fn whole_result(&self, index: usize) -> StoredResult {
+        let all = self.answers.probabilities_of(index);
+        let named = |label: usize| (self.answers.labels[label].clone(), all[label]);
+        let probabilities = kept_labels(all).into_iter().map(named).collect();
+        StoredResult { probabilities, ..self.result(index) }
     }
 }

@@ -1,12 +1,19 @@
-//! One suite, run against SQLite and against a real Redis server.
+//! One suite, run against SQLite, a real Redis server, and the simulation's store.
 
-use std::process::{Child, Command, Stdio};
+use std::{
+    ops::Range,
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
 
-use rand::{RngExt, SeedableRng, rngs::StdRng};
-use sidewire_data::Time;
-use sidewire_proto::{Samples, v1::Answers};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use sidewire_model::{Basis, BundleId, Posterior, Suspect};
+use sidewire_service::delivery::{Answer, Answers, Batch, BootId, Codes, Origin, Source};
 
-use super::*;
+use super::{
+    ALWAYS, Address, Admission, Expiry, Ledger, PageQuery, Position, Run, SideRow, Store,
+    StoredResult, contract::Found, memory::Memory, run::KEPT_LABELS,
+};
 
 struct Server(Child);
 
@@ -17,10 +24,10 @@ impl Drop for Server {
     }
 }
 
-fn with_each_store(test: impl Fn(&mut dyn Store, &Address)) {
+/// Gives `test` a way to open new, empty stores of each real kind.
+fn with_each_kind(test: impl Fn(&dyn Fn(&str) -> Address)) {
     let directory = tempfile::tempdir().unwrap();
-    let sqlite = Address::open(directory.path().join("store.db").to_str().unwrap(), "").unwrap();
-    test(&mut *sqlite.connect().unwrap(), &sqlite);
+    test(&|name| Address::open(directory.path().join(name).to_str().unwrap(), "", None).unwrap());
 
     let socket = directory.path().join("redis.sock");
     let start = |program| {
@@ -35,120 +42,192 @@ fn with_each_store(test: impl Fn(&mut dyn Store, &Address)) {
         assert!(std::env::var_os("SIDEWIRE_TEST_ALL").is_none(), "redis-server is not installed");
         return eprintln!("skipped on Redis: redis-server is not installed");
     };
-    let redis = Address::open(&format!("unix://{}", socket.display()), "test").unwrap();
-    let mut store = redis.connect().unwrap();
-    assert!((0..500).any(|_| {
-        store
-            .probe()
-            .inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(20)))
-            .is_ok()
-    }));
-    test(&mut *store, &redis);
+    test(&|name| {
+        // A name that a careless pattern would take for a glob.
+        let name = format!("{name}[*");
+        let address = Address::open(&format!("unix://{}", socket.display()), &name, None).unwrap();
+        let mut store = address.connect().unwrap();
+        let pause = |_: &_| std::thread::sleep(Duration::from_millis(20));
+        assert!((0..500).any(|_| store.probe().inspect_err(pause).is_ok()));
+        address
+    });
 }
 
-fn run(device: &str, epoch: u64, seqs: Range<u64>, label: u32) -> Run {
-    let (count, first_seq) = (seqs.clone().count(), seqs.start);
-    Run {
-        source: Source { device: device.into(), epoch },
-        usual_key: "'; DROP TABLE runs; --".into(),
-        samples: Samples {
-            first_seq,
-            bundle: u64::MAX,
-            k: 2,
-            codes: vec![7; count],
-            times: seqs.map(|seq| 10 * seq as i64).collect(),
-            keys: vec![],
-        },
-        answers: Answers {
-            first_seq,
-            k: 2,
-            bases: vec![1; count],
-            labels: vec![label; count],
-            confidences: vec![0.7; count],
-            probabilities: [0.3, 0.7].repeat(count),
-            reason: String::new(),
-        },
-        labels: ["a \"b\"".to_owned(), "é".to_owned()].into(),
-    }
+fn with_each_store(test: impl Fn(&mut dyn Store)) {
+    test(&mut Memory::default());
+    with_each_kind(|open| test(&mut *open("store").connect().unwrap()));
 }
 
-fn all(store: &mut dyn Store, mut request: ListResultsRequest) -> Vec<StoredResult> {
+fn source(device: &str, epoch: u64) -> Source {
+    Source { device: device.into(), epoch }
+}
+
+fn run_with(source: Source, seqs: Range<u64>, posterior: &Posterior) -> Run {
+    let count = seqs.clone().count();
+    let times = seqs.clone().map(|seq| 10 * seq as i64).collect();
+    let codes = Codes { k: 2, bytes: vec![7; count] };
+    let batch = Batch {
+        first_seq: seqs.start,
+        boot: BootId(5),
+        suspects: vec![Some(Suspect::Missing); count],
+        ..Batch::new(Origin::from_numbers(u64::MAX, 3), codes, times)
+    };
+    let labels = (0..posterior.0.len()).map(|label| format!("é \"{label}\"")).collect();
+    let mut answers = Answers::new(seqs.start, 2, BundleId(9), labels);
+    seqs.for_each(|_| answers.push(posterior, Basis::Both, Some(-4)));
+    let usual_key = "'; DROP TABLE runs; --".into();
+    Run { source, usual_key, batch, answers, awaits_bundle: false, follows: None }
+}
+
+fn run(device: &str, epoch: u64, seqs: Range<u64>) -> Run {
+    run_with(source(device, epoch), seqs, &Posterior(vec![0.3, 0.7]))
+}
+
+fn list(store: &mut dyn Store, mut query: PageQuery) -> Vec<(StoredResult, String)> {
     let mut results = Vec::new();
+    query.limit = 3;
     loop {
-        request.limit = 3;
-        let page = store.page(&request).unwrap();
+        let page = store.page(&query).unwrap();
         results.extend(page.results);
-        request.cursor = page.cursor;
+        query.cursor = page.cursor;
         if page.end {
             return results;
         }
     }
 }
 
+fn seqs_in(store: &mut dyn Store, query: PageQuery) -> Vec<u64> {
+    list(store, query).iter().map(|(result, _)| result.id.seq).collect()
+}
+
 fn side(key: &str, time: Option<i64>, json: impl ToString) -> SideRow {
     SideRow { key: key.into(), time, json: json.to_string() }
 }
 
+fn expire(store: &mut dyn Store, expiry: Expiry) {
+    let mut next = Some(Position::default());
+    while let Some(from) = next {
+        next = store.expire_results(expiry, from).unwrap();
+    }
+}
+
 #[test]
-fn a_resent_sample_keeps_its_first_result() {
-    with_each_store(|store, _| {
-        let marks = store
-            .append(&[run("d", 1, 0..4, 0), run("e", 1, 0..2, 0), run("d", 1, 2..6, 1)])
-            .unwrap();
-        assert_eq!(marks, [0, 0, 4]);
-        assert_eq!(
-            store
-                .append(&[run("d", 1, 0..6, 1), run("d", 2, 0..1, 1), run("d", 1, 9..10, 1)])
-                .unwrap(),
-            [6, 0, 6]
-        );
-        let source = Source { device: "d".into(), epoch: 1 };
-        assert_eq!(store.next_seq(&source).unwrap(), 10);
-        let stored: Vec<_> = store
-            .stored(&source, 3..8)
-            .unwrap()
-            .iter()
-            .map(|result| (result.seq, result.label_index))
-            .collect();
-        assert_eq!(stored, [(3, 0), (4, 1), (5, 1)]);
-        assert_eq!(all(store, Default::default()).len(), 10);
+fn a_run_is_stored_only_if_all_its_numbers_are_free_whatever_the_order() {
+    use Admission::{Forgotten, New, Overlaps};
+    with_each_store(|store| {
+        let after_a_loss = Run { follows: Some(7), ..run("d", 1, 20..21) };
+        let runs = [
+            run("d", 1, 9..12),
+            run("e", 1, 0..2),
+            run("d", 1, 0..4),
+            run("d", 1, 2..6),
+            run("d", 2, 2..3),
+            after_a_loss,
+        ];
+        assert_eq!(store.append(&runs).unwrap(), [New, New, New, Overlaps, New, Forgotten]);
+
+        let ledger = store.ledger(&source("d", 1)).unwrap();
+        assert_eq!(ledger.free(&(0..14)), [4..9, 12..14]);
+        let stored = store.stored(&source("d", 1), 3..11).unwrap();
+        let mut seqs: Vec<u64> = stored.iter().map(|result| result.id.seq).collect();
+        seqs.sort_unstable();
+        assert_eq!(seqs, [3, 9, 10]);
+        assert_eq!(list(store, PageQuery::default()).len(), 10);
     });
 }
 
 #[test]
+fn a_ledger_survives_its_bytes_and_past_its_limits_only_doubts() {
+    let mut seqs: Vec<u64> = (0..6000).map(|number| 2 * number).collect();
+    seqs[5000..].shuffle(&mut StdRng::seed_from_u64(1));
+    let mut ledger = Ledger::default();
+    for &seq in &seqs {
+        let mut one = run("d", 1, seq..seq + 1);
+        one.batch.boot = BootId::UNKNOWN;
+        assert_eq!(ledger.admit(&one), Admission::New);
+    }
+    assert_eq!(Ledger::read(&ledger.to_bytes(), ledger.next_seq()).unwrap(), ledger);
+    assert!(ledger.to_bytes().len() < 10_000 && seqs.iter().all(|&seq| ledger.is_taken(seq)));
+
+    let vouched = |seq| {
+        let batch = run("d", 1, seq..seq + 1).batch;
+        ledger.is_taken(seq) && ledger.vouches_for(batch.sample(0, ""), BootId::UNKNOWN)
+    };
+    assert!(vouched(11_998) && (0..6000).all(|number| !vouched(2 * number + 1)));
+}
+
+#[test]
 fn results_come_back_whole_by_page_device_time_and_cursor() {
-    with_each_store(|store, _| {
+    with_each_store(|store| {
         let big = (1 << 53) - 2;
-        store
-            .append(&[run("d", big, 0..7, 1), run("e", 1, 0..5, 0), run("d", big, 7..8, 0)])
-            .unwrap();
-        let whole = all(store, ListResultsRequest { probabilities: true, ..Default::default() });
-        assert_eq!(
-            StoredResult { cursor: String::new(), ..whole[4].clone() },
-            run("d", big, 0..7, 1).result(4, true)
-        );
-        let filter = ListResultsRequest {
-            device: "d".into(),
-            since: Some(30),
-            until: Some(71),
-            ..Default::default()
-        };
-        assert_eq!(
-            all(store, filter).iter().map(|result| result.seq).collect::<Vec<_>>(),
-            [3, 4, 5, 6, 7]
-        );
-        let rest = ListResultsRequest {
-            cursor: whole[4].cursor.clone(),
-            probabilities: true,
-            ..Default::default()
-        };
-        assert_eq!(all(store, rest), whole[5..]);
+        store.append(&[run("d", big, 0..7), run("e", 1, 0..5), run("d", big, 7..8)]).unwrap();
+        let everything = PageQuery { probabilities: true, ..PageQuery::default() };
+        let whole = list(store, everything.clone());
+        let (fifth, cursor) = whole[4].clone();
+        assert_eq!(fifth, run("d", big, 0..7).whole_result(4));
+        assert_eq!(list(store, PageQuery { cursor, ..everything }), whole[5..]);
+
+        let (since, until) = (Some(30), Some(71));
+        let filter = PageQuery { device: "d".into(), since, until, ..PageQuery::default() };
+        assert_eq!(seqs_in(store, filter), [3, 4, 5, 6, 7]);
+    });
+}
+
+#[test]
+fn a_result_among_many_labels_keeps_the_most_probable() {
+    with_each_store(|store| {
+        let posterior = Posterior((0..4096).map(|label| (label * 7 % 4096) as f32).collect());
+        store.append(&[run_with(source("d", 1), 0..2, &posterior)]).unwrap();
+        let kept = &store.stored(&source("d", 1), 1..2).unwrap()[0].probabilities;
+        assert_eq!(kept.len(), KEPT_LABELS);
+        for (label, probability) in kept {
+            let label: usize = label.trim_matches(['é', ' ', '"']).parse().unwrap();
+            assert!(
+                *probability == posterior.0[label] && *probability >= (4096 - KEPT_LABELS) as f32
+            );
+        }
+    });
+}
+
+#[test]
+fn a_cursor_from_another_store_is_refused_by_name() {
+    with_each_kind(|open| {
+        let [mut first, mut second] = ["first", "second"].map(|name| open(name).connect().unwrap());
+        for store in [&mut first, &mut second] {
+            store.append(&[run("d", 1, 0..4), run("d", 1, 4..8)]).unwrap();
+        }
+        let (_, cursor) = list(&mut *first, PageQuery::default()).remove(2);
+        let refusal =
+            second.page(&PageQuery { cursor, limit: 1, ..PageQuery::default() }).unwrap_err();
+        assert!(refusal.to_string().contains("from another history"), "{refusal}");
+    });
+}
+
+#[test]
+fn a_late_answer_replaces_its_rejection_once_and_reaches_a_follower() {
+    with_each_store(|store| {
+        let mut rejected = Run { awaits_bundle: true, ..run("d", 1, 0..3) };
+        let origin = rejected.batch.origin;
+        rejected.answers = Answers::new(0, 2, origin.bundle, [].into());
+        rejected.answers.each = vec![Answer::REJECTED; 3];
+        store.append(&[run("d", 1, 3..4), rejected]).unwrap();
+        let (_, cursor) = list(store, PageQuery::default()).remove(3);
+        assert_eq!(store.awaited().unwrap(), [origin]);
+
+        let mut awaiting = store.awaiting(origin).unwrap().remove(0);
+        awaiting.run.answers = run("d", 1, 0..3).answers;
+        assert_eq!([(); 2].map(|()| store.replace(&awaiting).unwrap()), [true, false]);
+        assert!(store.awaiting(origin).unwrap().is_empty() && store.awaited().unwrap().is_empty());
+
+        assert_eq!(seqs_in(store, PageQuery::default()), [3, 0, 1, 2]);
+        let followed = list(store, PageQuery { cursor, ..PageQuery::default() });
+        assert_eq!(followed[0].0, run("d", 1, 0..3).result(0));
     });
 }
 
 #[test]
 fn the_as_of_join_matches_a_naive_model_in_any_order_of_arrival() {
-    with_each_store(|store, _| {
+    with_each_store(|store| {
         let (mut rng, mut written) = (StdRng::seed_from_u64(1), Vec::new());
         for number in 0..300 {
             let keys = ["007", "7", "a b", "{x}", "never"];
@@ -173,44 +252,60 @@ fn the_as_of_join_matches_a_naive_model_in_any_order_of_arrival() {
 }
 
 #[test]
-fn retention_keeps_the_side_row_in_force_and_the_deduplication() {
-    with_each_store(|store, _| {
-        store
-            .put_side(&[
-                side("k", None, 0),
-                side("k", Some(10), 1),
-                side("k", Some(20), 2),
-                side("k", Some(40), 3),
-                side("j", None, 4),
-            ])
-            .unwrap();
-        let mut from = Some(String::new());
-        while let Some(start) = from {
-            from = store.expire_side(30, &start).unwrap();
-        }
-        let found = store.as_of(&[("k", 15), ("k", 30), ("k", 40), ("j", 0)]).unwrap();
-        assert_eq!(
-            found.iter().map(|found| found.json.as_deref()).collect::<Vec<_>>(),
-            [None, Some("2"), Some("3"), Some("4")]
-        );
+fn side_retention_takes_small_steps_and_keeps_the_row_in_force() {
+    with_each_kind(|open| {
+        let store = &mut *open("store").connect().unwrap();
+        let history = (0..5000).map(|time| side("k", Some(time), format!("{time:100}")));
+        let rows: Vec<_> = history.chain([side("k", None, 0), side("j", None, 4)]).collect();
+        store.put_side(&rows).unwrap();
 
-        store.append(&[run("d", 1, 0..4, 0)]).unwrap();
-        for (offset, left) in [(-60_000, 4), (60_000, 0)] {
-            while store.expire_results(Time::now().millis() + offset).unwrap() {}
-            assert_eq!(all(store, Default::default()).len(), left);
+        let mut steps = 0;
+        let mut next = Some(String::new());
+        while let Some(from) = next {
+            next = store.expire_side(4500, &from).unwrap();
+            steps += 1;
         }
-        store.append(&[run("d", 1, 0..5, 0)]).unwrap();
-        assert_eq!(all(store, Default::default()).len(), 1);
+        assert!(steps > 3, "{steps}");
+        let found = store.as_of(&[("k", 4499), ("k", 4500), ("k", 4501), ("j", 0)]).unwrap();
+        let found: Vec<_> =
+            found.iter().map(|found| found.json.as_deref().map(str::trim)).collect();
+        assert_eq!(found, [None, Some("4500"), Some("4501"), Some("4")]);
     });
 }
 
 #[test]
-fn a_shared_store_tells_a_replica_of_anothers_writes() {
-    with_each_store(|store, address| {
+fn results_expire_by_position_or_by_an_old_stamp_and_their_numbers_stay_taken() {
+    with_each_store(|store| {
+        let moments = [0..2, 2..4, 4..6].map(|seqs| {
+            store.append(&[run("d", 1, seqs)]).unwrap();
+            store.moment().unwrap()
+        });
+        let none = Expiry {
+            through: Position::default(),
+            by_stamp_through: moments[1].position,
+            stamped_before: moments[0].time - 60_000,
+        };
+        let first = Expiry { through: moments[0].position, ..none };
+        let after_a_jump = Expiry { stamped_before: i64::MAX / 2, ..none };
+        for (expiry, left) in [(none, 0..6), (first, 2..6), (after_a_jump, 4..6)] {
+            expire(store, expiry);
+            assert_eq!(seqs_in(store, PageQuery::default()), Vec::from_iter(left));
+        }
+        assert_eq!(store.append(&[run("d", 1, 0..2)]).unwrap(), [Admission::Overlaps]);
+    });
+}
+
+#[test]
+fn a_replica_hears_of_a_side_row_that_another_program_wrote() {
+    with_each_kind(|open| {
+        let address = open("store");
+        let mut store = address.connect().unwrap();
+        store.probe().unwrap();
         let seen = store.changes(None).unwrap().version;
+        assert_eq!(store.changes(Some(seen)).unwrap().keys, Some(Vec::new()));
+
         address.connect().unwrap().put_side(&[side("k", None, 0)]).unwrap();
-        let expected =
-            if matches!(address, Address::Redis(..)) { vec!["k".to_owned()] } else { vec![] };
-        assert_eq!(store.changes(Some(seen)).unwrap().keys, Some(expected));
+        store.probe().unwrap();
+        assert!(store.changes(Some(seen)).unwrap().keys.is_none_or(|keys| keys == ["k"]));
     });
 }

@@ -1,7 +1,6 @@
 //! Files and streams in, typed records out.
 //!
 //! Every Sidewire command reads through [`Reader`], so a file means the same to all of them.
-//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
 
 mod cell;
 mod columns;

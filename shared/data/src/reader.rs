@@ -38,11 +38,31 @@ pub struct Reader {
 impl Reader {
     /// Opens `path`. `-` is JSON Lines on standard input.
     pub fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
-        Self::start(path, options, false)
+        Self::start(path, options, false, None)
+    }
+
+    /// Whether `path` is standard input or a pipe, which cannot be read again.
+    pub fn is_pipe(path: &Path) -> bool {
+        path == Path::new("-")
+            || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+    }
+
+    /// As [`Self::open`] for a text format, with the bytes of `path` coming from `bytes`.
+    pub fn open_with(
+        path: &Path,
+        bytes: impl Read + Send + 'static,
+        options: &ReadOptions,
+    ) -> Result<Self> {
+        Self::start(path, options, false, Some(Box::new(bytes)))
     }
 
     /// `whole` says that the caller keeps every record, so the memory limit applies at once.
-    pub(crate) fn start(path: &Path, options: &ReadOptions, whole: bool) -> Result<Self> {
+    pub(crate) fn start(
+        path: &Path,
+        options: &ReadOptions,
+        whole: bool,
+        bytes: Option<Box<dyn Read + Send>>,
+    ) -> Result<Self> {
         let piped = path == Path::new("-");
         let name = if piped { "standard input".to_owned() } else { path.display().to_string() };
         let source = Source {
@@ -53,7 +73,7 @@ impl Reader {
             ..Source::default()
         };
         let lower = name.to_lowercase();
-        let live = piped || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+        let live = Self::is_pipe(path);
         let format =
             options.format.unwrap_or(match lower.trim_end_matches(".gz").rsplit('.').next() {
                 Some("jsonl" | "ndjson" | "json") => Format::Jsonl,
@@ -65,11 +85,14 @@ impl Reader {
             });
         let file = || File::open(path).map_err(|error| Error::new(&name, error));
         let text = || -> Result<formats::Text> {
-            let bytes: Box<dyn Read + Send> = match (piped, lower.ends_with(".gz")) {
-                (true, _) => Box::new(io::stdin()),
-                (_, true) => Box::new(flate2::read::MultiGzDecoder::new(file()?)),
-                (_, false) => Box::new(file()?),
+            let mut bytes: Box<dyn Read + Send> = match bytes {
+                Some(bytes) => bytes,
+                None if piped => Box::new(io::stdin()),
+                None => Box::new(file()?),
             };
+            if lower.ends_with(".gz") {
+                bytes = Box::new(flate2::read::MultiGzDecoder::new(bytes));
+            }
             Ok(decoded(bytes))
         };
         let (columns, records) = match format {

@@ -16,7 +16,7 @@ pub struct Table {
 impl Table {
     /// Reads all of `path`, stopping at the first bad row. A file without rows is an error.
     pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
-        Self::take(&mut Reader::start(path, options, true)?, usize::MAX, options)
+        Self::take(&mut Reader::start(path, options, true, None)?, usize::MAX, options)
     }
 
     /// Reads the next `most` rows, of which there must be one.

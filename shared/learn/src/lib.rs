@@ -1,7 +1,6 @@
 //! Objectives, networks, training, export, sweeps and analysis.
 //!
 //! [`train`] turns a [`Task`] into a bundle. [`Nesting`] is the H-score family itself.
-//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
 
 mod analysis;
 mod blend;

@@ -2,6 +2,11 @@
 
 use std::{collections::BTreeMap, fs, io, io::Write, path::Path};
 
+use rustix::{
+    fs::{CWD, RenameFlags, renameat_with},
+    io::Errno,
+};
+
 use crate::{BundleId, Description, Error, Manifest, Result};
 
 const MANIFEST: &str = "manifest.json";
@@ -155,7 +160,7 @@ impl Bundle {
         let parent = directory.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(parent)?;
         let staging = tempfile::Builder::new().prefix(".sidewire-").tempdir_in(parent)?;
-        let (new, old) = (staging.path().join("new"), staging.path().join("old"));
+        let new = staging.path().join("new");
         fs::create_dir(&new)?;
         for (name, bytes) in &self.files {
             let mut file = fs::File::create(new.join(name))?;
@@ -163,10 +168,19 @@ impl Bundle {
             file.sync_all()?;
         }
         fs::File::open(&new)?.sync_all()?;
-        if directory.exists() {
-            fs::rename(&directory, &old)?;
+        match renameat_with(CWD, &new, CWD, &directory, RenameFlags::EXCHANGE) {
+            Ok(()) => {}
+            Err(Errno::NOENT) => fs::rename(&new, &directory)?,
+            // NFS and some FUSE file systems cannot exchange. There a reader may briefly find nothing.
+            Err(Errno::INVAL | Errno::NOSYS) => {
+                let old = staging.path().join("old");
+                if directory.exists() {
+                    fs::rename(&directory, &old)?;
+                }
+                fs::rename(&new, &directory).inspect_err(|_| drop(fs::rename(&old, &directory)))?;
+            }
+            Err(error) => return Err(error.into()),
         }
-        fs::rename(&new, &directory).inspect_err(|_| drop(fs::rename(&old, &directory)))?;
         fs::File::open(parent)?.sync_all()
     }
 }

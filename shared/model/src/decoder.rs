@@ -6,7 +6,18 @@ use crate::{Bundle, Code, Graph, Result, Runtime, bundle};
 #[derive(Debug, Clone)]
 pub struct SideTable(Arc<[f32]>);
 
+impl From<&[f32]> for SideTable {
+    fn from(numbers: &[f32]) -> Self {
+        Self(numbers.into())
+    }
+}
+
 impl SideTable {
+    /// The numbers that the side graph made.
+    pub fn numbers(&self) -> &[f32] {
+        &self.0
+    }
+
     /// The memory that the table takes.
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.0)
@@ -89,7 +100,7 @@ impl Decoder {
     /// One table for each row of S that the schema encoded.
     pub fn side_tables(&self, rows: &[f32]) -> Result<Vec<SideTable>> {
         let tables = self.side.run(&[rows])?;
-        Ok(tables.chunks(self.side.width()).map(|table| SideTable(table.into())).collect())
+        Ok(tables.chunks(self.side.width()).map(SideTable::from).collect())
     }
 
     /// One posterior for each sample, in order. One without a table is answered by the code head.

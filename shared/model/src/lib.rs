@@ -2,13 +2,13 @@
 //!
 //! `eval`, `predict`, the edge and the cloud all run a bundle through [`Encoder`] and
 //! [`Decoder`], so the accuracy that a user measures is the accuracy that they deploy.
-//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
 
 mod bundle;
 mod code;
 mod decoder;
 mod encoder;
 mod error;
+mod id;
 mod line;
 mod manifest;
 mod runtime;
@@ -19,7 +19,8 @@ pub use code::{Bits, Code, Quantiser, Rung, RungOptions};
 pub use decoder::{CodeHead, Decoder, Posterior, SideTable};
 pub use encoder::Encoder;
 pub use error::{Error, Result};
-pub use line::{Basis, Probabilities, ResultLine};
-pub use manifest::{BundleId, Description, Manifest, Objective, RungScore, Scores};
+pub use id::{BundleId, EncoderId};
+pub use line::{Basis, Probabilities, Remarks, ResultLine, Suspect};
+pub use manifest::{Description, Manifest, Objective, RungScore, Scores};
 pub use runtime::{Graph, Runtime, RuntimeKind, RuntimeOptions};
 pub use schema::{Field, Kind, Schema};

@@ -41,6 +41,51 @@ impl Serialize for Basis {
     }
 }
 
+/// Why a sample's X is unlike the training rows, so that its answer should not be trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Suspect {
+    /// A value is missing where training had none missing.
+    Missing,
+    /// A value is far outside the range that training saw.
+    OutOfRange,
+}
+
+impl Suspect {
+    /// The name in result lines and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::OutOfRange => "out_of_range",
+        }
+    }
+}
+
+impl Serialize for Suspect {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// The fields that a result line has only where they apply.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[non_exhaustive]
+pub struct Remarks {
+    /// The time of the side row that was used, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub side_time: Option<Time>,
+    /// Why the answer should not be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspect: Option<Suspect>,
+}
+
+impl Remarks {
+    /// Remarks with these fields, and no others.
+    pub fn new(side_time: Option<Time>, suspect: Option<Suspect>) -> Self {
+        Self { side_time, suspect }
+    }
+}
+
 /// Labels with their probabilities, written as a JSON object.
 #[derive(Debug, Clone, Copy)]
 pub struct Probabilities<'a>(pub &'a [String], pub &'a [f32]);
@@ -64,7 +109,7 @@ pub struct ResultLine<'a> {
     pub key: &'a str,
     /// When it was taken.
     pub time: Option<Time>,
-    /// The bundle that made the code.
+    /// The bundle that answered. For a rejected sample, the one that made the code.
     pub bundle: BundleId,
     /// The MAP label, spelt as in the training file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,7 +138,19 @@ pub struct ResultLine<'a> {
 impl ResultLine<'_> {
     /// Writes the line, with its line ending.
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut *out, self)?;
+        self.write_with(Remarks::default(), out)
+    }
+
+    /// Writes the line with `remarks` among its fields.
+    pub fn write_with(&self, remarks: Remarks, out: &mut impl Write) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            #[serde(flatten)]
+            line: &'a ResultLine<'a>,
+            #[serde(flatten)]
+            remarks: Remarks,
+        }
+        serde_json::to_writer(&mut *out, &Whole { line: self, remarks })?;
         out.write_all(b"\n")
     }
 }

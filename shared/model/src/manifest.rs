@@ -1,51 +1,15 @@
 //! `manifest.json`: everything about a bundle but its weights.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use sidewire_data::{Vocabulary, WindowShape, limits};
 
-use crate::{Error, Quantiser, Result, Schema};
+use crate::{BundleId, EncoderId, Error, Quantiser, Result, Schema, id::hash_of};
 
 /// The newest bundle format that this program reads, and the one that it writes.
 const FORMAT_VERSION: u32 = 1;
-
-/// The first 8 bytes of the SHA-256 of a manifest, which holds the hash of every other file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct BundleId(pub u64);
-
-impl fmt::Display for BundleId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl FromStr for BundleId {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut bytes = [0; 8];
-        hex::decode_to_slice(text, &mut bytes)
-            .map_err(|_| format!("a bundle id is 16 hexadecimal digits, not {text:.40}"))?;
-        Ok(Self(u64::from_be_bytes(bytes)))
-    }
-}
-
-impl TryFrom<String> for BundleId {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<BundleId> for String {
-    fn from(id: BundleId) -> String {
-        id.to_string()
-    }
-}
 
 /// How the two halves were trained, and so which rule the head applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, clap::ValueEnum)]
@@ -139,7 +103,7 @@ fn digest(bytes: &[u8]) -> String {
 /// endings do not count, so a checkout on Windows changes nothing.
 fn id_of(text: &str, written: BundleId) -> BundleId {
     let blank = text.replacen(&written.to_string(), &BundleId(0).to_string(), 1).replace('\r', "");
-    BundleId(Sha256::digest(blank).iter().take(8).fold(0, |id, &byte| id << 8 | u64::from(byte)))
+    BundleId(hash_of(&blank))
 }
 
 impl Manifest {
@@ -183,6 +147,21 @@ impl Manifest {
             return Err(damaged(&"its k, labels or window are outside the limits"));
         }
         Ok(manifest)
+    }
+
+    /// Names everything that turns a record into a code: the columns of X, f and the quantiser.
+    /// Any bundle with the same encoder can decode this one's codes.
+    pub fn encoder(&self) -> EncoderId {
+        // Spools and stores hold encoder ids, so this text never changes for an existing bundle.
+        let columns: Vec<_> =
+            self.x.fields.iter().map(|field| (&field.column, &field.kind)).collect();
+        let parts = serde_json::json!({
+            "graph": self.files.get("edge.onnx"),
+            "columns": columns,
+            "k": self.quantiser.k,
+            "bits": self.quantiser.bits,
+        });
+        EncoderId(hash_of(&parts.to_string()))
     }
 
     pub(crate) fn vouches_for(&self, name: &str, bytes: &[u8]) -> bool {

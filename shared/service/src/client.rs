@@ -4,10 +4,11 @@ use std::{
     collections::BTreeMap,
     error::Error,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use hyper_util::rt::TokioIo;
+use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use sidewire_model::Basis;
 use sidewire_proto::v1::{self, sidewire_client::SidewireClient};
 use tokio::net::TcpStream;
@@ -15,10 +16,16 @@ use tonic::{
     Code, Request, Status, Streaming,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
+use tower::ServiceExt;
 
-use crate::{BadInput, Counted, Traffic};
+use crate::{
+    BadInput,
+    counted::{Counted, Traffic},
+    delivery::basis_from_number,
+    tls_advice::{refuses_client_certificate, tls_advice},
+};
 
 /// The most bytes of files that one call may bring.
 const FILE_BYTES: usize = 512 << 20;
@@ -38,7 +45,7 @@ pub struct CloudOptions {
     /// The token. Other users can see a flag, so prefer the variable or --token-file
     #[arg(long, env = "SIDEWIRE_TOKEN", hide_env_values = true, conflicts_with = "token_file")]
     token: Option<String>,
-    /// A file that holds the token
+    /// A file that holds the token. It is read again at each connection
     #[arg(long, value_name = "FILE", env = "SIDEWIRE_TOKEN_FILE")]
     token_file: Option<PathBuf>,
     /// Trust this PEM authority [default: the system's]
@@ -77,8 +84,9 @@ pub type Client = SidewireClient<InterceptedService<Channel, Bearer>>;
 /// Makes connections to one cloud.
 #[derive(Clone)]
 pub struct Connector {
+    options: Arc<CloudOptions>,
+    /// The cloud's address and timeouts, without credentials.
     endpoint: Endpoint,
-    bearer: Bearer,
     /// How long the cloud may take to answer.
     pub timeout: Duration,
     /// The bytes of all the connections.
@@ -90,7 +98,7 @@ fn read(path: &Path) -> Result<String, BadInput> {
 }
 
 impl CloudOptions {
-    /// Checks the flags and reads the files that they name.
+    /// Checks the flags, and the files that they name.
     pub fn connector(&self) -> Result<Connector, BadInput> {
         let url = if self.cloud.contains("://") {
             self.cloud.clone()
@@ -100,71 +108,73 @@ impl CloudOptions {
         let usable = |endpoint: &Endpoint| {
             matches!(endpoint.uri().scheme_str(), Some("http" | "https")) && !url.contains('@')
         };
-        let endpoint = Endpoint::from_shared(url.clone()).ok().filter(usable);
-        let mut endpoint = endpoint
-            .ok_or_else(|| {
-                BadInput("--cloud must be http://HOST:PORT or https://HOST:PORT".into())
-            })?
+        let Some(endpoint) = Endpoint::from_shared(url.clone()).ok().filter(usable) else {
+            return Err(BadInput("--cloud must be http://HOST:PORT or https://HOST:PORT".into()));
+        };
+        let endpoint = endpoint
             .http2_keep_alive_interval(self.keepalive)
             .keep_alive_timeout(self.ack_timeout)
             .connect_timeout(self.ack_timeout);
-        if endpoint.uri().scheme_str() == Some("https") {
-            let mut tls = match &self.tls_ca {
-                Some(path) => {
-                    ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?))
-                }
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
-                tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+
+        self.with_tls(endpoint.clone())?;
+        self.bearer()?;
+        Ok(Connector {
+            options: Arc::new(self.clone()),
+            endpoint,
+            timeout: self.ack_timeout,
+            traffic: Traffic::default(),
+        })
+    }
+
+    fn with_tls(&self, endpoint: Endpoint) -> Result<Endpoint, BadInput> {
+        if endpoint.uri().scheme_str() != Some("https") {
+            if self.tls_ca.is_some() || self.tls_cert.is_some() {
+                return Err(BadInput("the --tls flags need an https:// address in --cloud".into()));
             }
-            endpoint = endpoint
-                .tls_config(tls)
-                .map_err(|error| BadInput(format!("the TLS files: {}", root_cause(&error))))?;
-        } else if self.tls_ca.is_some() || self.tls_cert.is_some() {
-            return Err(BadInput("the --tls flags need an https:// address in --cloud".into()));
+            return Ok(endpoint);
         }
-        let token =
-            self.token_file.as_deref().map(read).transpose()?.or_else(|| self.token.clone());
+        let mut tls = match &self.tls_ca {
+            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+        }
+        endpoint
+            .tls_config(tls)
+            .map_err(|error| BadInput(format!("the TLS files: {}", root_cause(&error))))
+    }
+
+    fn bearer(&self) -> Result<Bearer, BadInput> {
+        let from_file = self.token_file.as_deref().map(read).transpose()?;
+        let token = from_file.as_ref().or(self.token.as_ref());
         let header = token.map(|token| format!("Bearer {}", token.trim()).parse()).transpose();
-        let bearer =
-            Bearer(header.map_err(|_| BadInput("the token is not one line of ASCII text".into()))?);
-        Ok(Connector { endpoint, bearer, timeout: self.ack_timeout, traffic: Traffic::default() })
+        header.map(Bearer).map_err(|_| BadInput("the token is not one line of ASCII text".into()))
     }
 }
 
 impl Connector {
-    /// Opens a new connection.
+    /// Opens a new connection. The token file and the certificates are read again each time.
     pub async fn connect(&self) -> Result<Client, Status> {
+        // A file that is being replaced can be read at the next attempt.
+        let unreadable = |error: BadInput| Status::unavailable(format!("cannot connect: {error}"));
+        let endpoint = self.options.with_tls(self.endpoint.clone()).map_err(unreadable)?;
+        let bearer = self.options.bearer().map_err(unreadable)?;
+
+        // It races IPv6 against IPv4, and shares the timeout among the addresses of each.
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(self.timeout * 2 / 3));
         let traffic = self.traffic.clone();
-        let dial = tower::service_fn(move |uri: Uri| {
-            let traffic = traffic.clone();
-            async move {
-                let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") {
-                    443
-                } else {
-                    80
-                });
-                let socket = TcpStream::connect((
-                    uri.host().unwrap_or_default().trim_matches(['[', ']']),
-                    port,
-                ))
-                .await?;
-                socket.set_nodelay(true)?;
-                Ok::<_, std::io::Error>(TokioIo::new(Counted(socket, traffic)))
-            }
+        let dial = tcp.map_response(move |socket: TokioIo<TcpStream>| {
+            TokioIo::new(Counted(socket.into_inner(), traffic.clone()))
         });
-        let connected = self.endpoint.connect_with_connector(dial).await;
-        let channel = connected.map_err(|error| {
-            let cause = root_cause(&error);
-            let hint = if cause.contains("InvalidContentType") {
-                ". If it does not use TLS, write http://"
-            } else {
-                ""
-            };
-            Status::unavailable(format!("cannot connect: {cause}{hint}"))
+
+        let channel = endpoint.connect_with_connector(dial).await.map_err(|error| {
+            Status::unavailable(format!("cannot connect: {}", root_cause(&error)))
         })?;
-        Ok(SidewireClient::with_interceptor(channel, self.bearer.clone()))
+        Ok(SidewireClient::with_interceptor(channel, bearer))
     }
 
     /// Awaits `call`, for no longer than the cloud may take.
@@ -179,8 +189,15 @@ impl Connector {
 
     /// A call's failure, with this cloud's address.
     pub fn failure(&self, status: Status) -> Failure {
-        let cause = status.source().map_or(status.message().to_owned(), root_cause);
-        Failure { address: self.endpoint.uri().to_string(), cause, code: status.code() }
+        let mut cause = status.source().map_or(status.message().to_owned(), root_cause);
+        let mut code = status.code();
+        if refuses_client_certificate(&cause) {
+            cause = format!("it refuses this client's certificate ({cause}). Its log says why");
+            code = Code::Unauthenticated;
+        } else if let Some(advice) = tls_advice(&cause) {
+            cause = format!("{cause}. {advice}");
+        }
+        Failure { address: self.endpoint.uri().to_string(), cause, code }
     }
 }
 
@@ -198,6 +215,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether the cloud found the request itself wrong.
+    pub fn is_bad_request(&self) -> bool {
+        self.code == Code::InvalidArgument
+    }
+
     /// Whether the cloud understood and said no, so that trying again will not help by itself.
     pub fn is_refusal(&self) -> bool {
         use Code::{FailedPrecondition, InvalidArgument, PermissionDenied, Unauthenticated};
@@ -225,10 +247,5 @@ pub async fn files(
 
 /// A basis from the wire, as a result line has it.
 pub fn basis(number: i32) -> Basis {
-    match v1::Basis::try_from(number) {
-        Ok(v1::Basis::Both) => Basis::Both,
-        Ok(v1::Basis::SideMissing) => Basis::SideMissing,
-        Ok(v1::Basis::SideStale) => Basis::SideStale,
-        Ok(v1::Basis::Rejected) | Err(_) => Basis::Rejected,
-    }
+    basis_from_number(number)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,20 +11,27 @@ use std::{
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::{InspectReader, InspectWriter};
+
+#[derive(Debug, Default)]
+struct Counts {
+    sent: AtomicU64,
+    received: AtomicU64,
+}
 
 /// The bytes that have crossed some sockets. Clones share the counts.
 #[derive(Debug, Clone, Default)]
-pub struct Traffic(Arc<[AtomicU64; 2]>);
+pub struct Traffic(Arc<Counts>);
 
 impl Traffic {
     /// Bytes written.
     pub fn sent(&self) -> u64 {
-        self.0[0].load(Relaxed)
+        self.0.sent.load(Relaxed)
     }
 
     /// Bytes read.
     pub fn received(&self) -> u64 {
-        self.0[1].load(Relaxed)
+        self.0.received.load(Relaxed)
     }
 }
 
@@ -32,16 +39,20 @@ impl Traffic {
 #[derive(Debug)]
 pub struct Counted<T>(pub T, pub Traffic);
 
+fn adding_to(count: &AtomicU64) -> impl FnMut(&[u8]) {
+    |bytes| {
+        count.fetch_add(bytes.len() as u64, Relaxed);
+    }
+}
+
 impl<T: AsyncRead + Unpin> AsyncRead for Counted<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let outcome = Pin::new(&mut self.0).poll_read(cx, buffer);
-        self.1.0[1].fetch_add((buffer.filled().len() - before) as u64, Relaxed);
-        outcome
+        let Self(socket, Traffic(counts)) = &mut *self;
+        pin!(InspectReader::new(socket, adding_to(&counts.received))).poll_read(cx, buffer)
     }
 }
 
@@ -51,10 +62,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Counted<T> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes).map_ok(|count| {
-            self.1.0[0].fetch_add(count as u64, Relaxed);
-            count
-        })
+        let Self(socket, Traffic(counts)) = &mut *self;
+        pin!(InspectWriter::new(socket, adding_to(&counts.sent))).poll_write(cx, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

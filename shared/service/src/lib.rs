@@ -1,12 +1,12 @@
 //! What Sidewire's programs share: connections, logs, signals and exit status.
-//!
-//! This crate is a part of the `sidewire` programs; its items are not a stable interface.
 
 mod backoff;
 mod client;
 mod counted;
 mod metrics;
+mod pipe;
 mod program;
+mod tls_advice;
 
 pub use backoff::Backoff;
 pub use client::{Client, CloudOptions, Connector, Failure, basis, files};
@@ -14,6 +14,18 @@ pub use counted::{Counted, Traffic};
 pub use metrics::{Latency, metrics_page};
 pub use program::{
     BadInput, LogOptions, allow_many_sockets, read_toml, run, shutdown_signal, threads,
+};
+
+// The programs share what follows. It is no part of this crate's interface, and can change.
+#[doc(hidden)]
+pub mod delivery;
+#[doc(hidden)]
+pub mod wire;
+#[doc(hidden)]
+pub use {
+    pipe::open_input,
+    program::{Unfinished, lock},
+    tls_advice::tls_advice,
 };
 
 /// Clocks that differ by more than this many milliseconds are reported.

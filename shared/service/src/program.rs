@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     process::ExitCode,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -15,6 +16,11 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadInput(pub String);
+
+/// The program was stopped with work left for its next run. It exits with status 3.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfinished(pub String);
 
 /// The flags that shape logs, which go to standard error.
 #[derive(Debug, Clone, clap::Args)]
@@ -45,8 +51,8 @@ impl LogOptions {
     }
 }
 
-/// Runs a program's `job`, and gives its exit status: 0 done, 2 bad usage or input, 1 any other
-/// failure. Call it from `main`, before any thread starts.
+/// Runs a program's `job`, and gives its exit status: 0 done, 2 bad usage or input, 3 stopped with
+/// work left, 1 any other failure. Call it from `main`, before any thread starts.
 pub fn run(logs: &LogOptions, job: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     #[expect(
         unsafe_code,
@@ -65,6 +71,10 @@ pub fn run(logs: &LogOptions, job: impl FnOnce() -> anyhow::Result<()>) -> ExitC
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     {
         return ExitCode::SUCCESS;
+    }
+    if error.is::<Unfinished>() {
+        tracing::warn!("{error}");
+        return ExitCode::from(3);
     }
     match logs.log_json {
         true => tracing::error!("{error:#}"),
@@ -85,6 +95,11 @@ pub fn threads(count: usize) -> io::Result<tokio::runtime::Runtime> {
         0 | 1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
         _ => tokio::runtime::Builder::new_multi_thread().worker_threads(count).enable_all().build(),
     }
+}
+
+/// Locks `mutex`, even after a panic. Use it only where a panic cannot leave the state half-changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Raises the limit on open files as far as is allowed. The usual 1,024 is a small fleet.

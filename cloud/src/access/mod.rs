@@ -1,0 +1,10 @@
+//! Who is calling, what they may do, and how fast.
+
+mod gate;
+mod rate;
+mod tokens;
+
+pub(crate) use gate::{Access, Caller, Credentials, Need, Peer};
+pub(crate) use rate::RateLimit;
+pub(crate) use tokens::token_files;
+pub use tokens::{Right, issue_token};

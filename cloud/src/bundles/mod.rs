@@ -1,0 +1,7 @@
+//! The bundles that are served or retired.
+
+mod catalog;
+mod loader;
+
+pub(crate) use catalog::{Bundles, Catalog, CloudHalf, Served, Standing};
+pub(crate) use loader::Loader;

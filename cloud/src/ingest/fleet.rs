@@ -1,0 +1,124 @@
+//! The devices that this replica has seen, and the limit on their streams.
+
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, Mutex},
+};
+
+use lru::LruCache;
+use sidewire_data::Time;
+use sidewire_model::BundleId;
+use sidewire_service::lock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use super::submit::Stored;
+use crate::error::{Error, Result};
+
+/// Past this many, a device's oldest stream is ended. It is most likely half-open.
+const STREAMS_A_DEVICE: usize = 4;
+
+#[derive(Clone)]
+pub(crate) struct Device {
+    pub(crate) bundle: BundleId,
+    pub(crate) last_seen: Time,
+    /// Its clock less the cloud's, in milliseconds.
+    pub(crate) clock_error: i64,
+    pub(crate) samples: u64,
+    pub(crate) payload_bytes: u64,
+    streams: Vec<CancellationToken>,
+}
+
+impl Device {
+    pub(crate) fn is_connected(&self) -> bool {
+        self.streams.iter().any(|stream| !stream.is_cancelled())
+    }
+}
+
+pub(crate) struct Fleet {
+    devices: Mutex<LruCache<Arc<str>, Arc<Mutex<Device>>>>,
+    places: Arc<Semaphore>,
+    capacity: usize,
+}
+
+/// One open stream.
+pub(crate) struct Presence {
+    device: Arc<Mutex<Device>>,
+    pub(crate) evicted: CancellationToken,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Fleet {
+    pub(crate) fn new(streams: usize) -> Self {
+        let remembered = NonZeroUsize::MIN.saturating_add(2 * streams);
+        Self {
+            devices: Mutex::new(LruCache::new(remembered)),
+            places: Arc::new(Semaphore::new(streams)),
+            capacity: streams,
+        }
+    }
+
+    pub(crate) fn enter(
+        &self,
+        name: &Arc<str>,
+        bundle: BundleId,
+        clock_error: i64,
+    ) -> Result<Presence> {
+        let place = Arc::clone(&self.places)
+            .try_acquire_owned()
+            .map_err(|_| Error::Overloaded("it has too many streams"))?;
+        let last_seen = Time::now();
+        let evicted = CancellationToken::new();
+        let new = || {
+            Arc::new(Mutex::new(Device {
+                bundle,
+                last_seen,
+                clock_error,
+                samples: 0,
+                payload_bytes: 0,
+                streams: Vec::new(),
+            }))
+        };
+        let device = Arc::clone(lock(&self.devices).get_or_insert(Arc::clone(name), new));
+        let mut known = lock(&device);
+        known.bundle = bundle;
+        known.last_seen = last_seen;
+        known.clock_error = clock_error;
+        known.streams.retain(|stream| !stream.is_cancelled());
+        known.streams.push(evicted.clone());
+        if known.streams.len() > STREAMS_A_DEVICE {
+            known.streams.remove(0).cancel();
+        }
+        drop(known);
+        Ok(Presence { device, evicted, _place: place })
+    }
+
+    pub(crate) fn streams(&self) -> usize {
+        self.capacity - self.places.available_permits()
+    }
+
+    /// Every device, the most recently seen first.
+    pub(crate) fn devices(&self) -> Vec<(Arc<str>, Device)> {
+        let mut all: Vec<_> = lock(&self.devices)
+            .iter()
+            .map(|(name, device)| (Arc::clone(name), lock(device).clone()))
+            .collect();
+        all.sort_by_key(|(_, device)| std::cmp::Reverse(device.last_seen));
+        all
+    }
+}
+
+impl Presence {
+    pub(super) fn note(&self, stored: Stored) {
+        let mut device = lock(&self.device);
+        device.last_seen = Time::now();
+        device.samples += stored.samples;
+        device.payload_bytes += stored.payload_bytes;
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.evicted.cancel();
+    }
+}

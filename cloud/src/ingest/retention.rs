@@ -1,0 +1,95 @@
+//! `--results-retention` and `--side-retention`, in small steps between commits.
+//!
+//! A clock can jump either way. So a result that was stored while this process ran goes once the
+//! retention has really passed, whatever its stamp. Only for earlier results, and for side rows,
+//! is a clock believed, and then never further than it can have got since the start.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::time::Instant;
+
+use super::writer::Writer;
+use crate::{
+    error::Result,
+    store::{Expiry, Moment, Position},
+};
+
+/// The store, as it was seen at some instant.
+#[derive(Clone, Copy)]
+struct Sighting {
+    at: Instant,
+    store: Moment,
+}
+
+pub(crate) struct Retention {
+    writer: Writer,
+    results: Option<Duration>,
+    side: Option<Duration>,
+    first: Option<Sighting>,
+    /// Oldest first, with rising positions. Only the first can be older than the retention.
+    recent: VecDeque<Sighting>,
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl Retention {
+    pub(crate) fn new(writer: Writer, results: Option<Duration>, side: Option<Duration>) -> Self {
+        Self { writer, results, side, first: None, recent: VecDeque::new() }
+    }
+
+    /// The time between passes, if anything is ever to be deleted.
+    pub(crate) fn period(&self) -> Option<Duration> {
+        let shortest = self.results.into_iter().chain(self.side).min()?;
+        Some((shortest / 20).clamp(Duration::from_secs(1), Duration::from_secs(3600)))
+    }
+
+    /// Deletes what has expired.
+    pub(crate) async fn pass(&mut self) -> Result<()> {
+        let store = self.writer.with_store(|store| store.moment()).await?;
+        let latest = Sighting { at: Instant::now(), store };
+        // A restore under a running cloud gives the same positions to other results.
+        if self.recent.back().is_some_and(|last| last.store.position > store.position) {
+            self.recent.clear();
+            self.first = None;
+        }
+        let first = *self.first.get_or_insert(latest);
+        let now = store.time.min(first.store.time.saturating_add(millis(latest.at - first.at)));
+
+        if let Some(retention) = self.results {
+            let expiry = Expiry {
+                through: self.position_before(latest, retention),
+                by_stamp_through: first.store.position,
+                stamped_before: now.saturating_sub(millis(retention)),
+            };
+            let mut next = Some(Position::default());
+            while let Some(from) = next {
+                next =
+                    self.writer.with_store(move |store| store.expire_results(expiry, from)).await?;
+            }
+        }
+        if let Some(retention) = self.side {
+            let before = now.saturating_sub(millis(retention)).max(0);
+            let mut next = Some(String::new());
+            while let Some(from) = next {
+                next =
+                    self.writer.with_store(move |store| store.expire_side(before, &from)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Remembers `latest`, and returns where the store had got to at least `age` before it.
+    fn position_before(&mut self, latest: Sighting, age: Duration) -> Position {
+        // A thousand sightings are enough, however short the period.
+        if self.recent.back().is_none_or(|last| latest.at - last.at >= age / 1000) {
+            self.recent.push_back(latest);
+        }
+        let old_enough = |sighting: &&Sighting| latest.at - sighting.at >= age;
+        while self.recent.get(1).filter(old_enough).is_some() {
+            self.recent.pop_front();
+        }
+        self.recent.front().filter(old_enough).map_or(Position::default(), |old| old.store.position)
+    }
+}

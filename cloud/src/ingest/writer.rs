@@ -1,0 +1,195 @@
+//! The one thread that writes to the store. Whatever waits is committed together.
+
+use std::sync::Arc;
+
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use super::{
+    queue::Permit,
+    worker::{StoreTask, Worker},
+};
+use crate::{
+    error::{Error, Result},
+    metrics::Metrics,
+    sides::Sides,
+    store::{Admission, Run, SideRow, Store},
+};
+
+/// The writes that wait, at most. The queue's memory is the tighter bound.
+const WAITING_WRITES: usize = 1 << 14;
+const WRITES_A_COMMIT: usize = 1024;
+
+/// Whether the store takes writes.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Health {
+    Working,
+    /// From a failed write until a successful probe. A smaller write that happens to fit does not
+    /// end it, so readiness does not flap.
+    Failing,
+    /// For good, and why.
+    Gone(String),
+}
+
+/// Runs that have been offered to the store.
+pub(super) struct Appended {
+    pub(super) runs: Vec<(Run, Admission)>,
+    pub(super) permit: Permit,
+}
+
+struct Append {
+    runs: Vec<Run>,
+    permit: Permit,
+    reply: oneshot::Sender<Result<Appended>>,
+}
+
+struct PutSide {
+    rows: Vec<SideRow>,
+    _permit: Permit,
+    reply: oneshot::Sender<Result<()>>,
+}
+
+enum Write {
+    Append(Append),
+    PutSide(PutSide),
+    Probe(oneshot::Sender<Result<()>>),
+    /// Anything else, which runs between commits.
+    Task(StoreTask),
+}
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    writes: mpsc::Sender<Write>,
+    pub(crate) health: watch::Receiver<Health>,
+    pub(super) results_stored: Arc<Notify>,
+}
+
+struct Committer {
+    store: Box<dyn Store>,
+    sides: Arc<Sides>,
+    metrics: Arc<Metrics>,
+    health: watch::Sender<Health>,
+    results_stored: Arc<Notify>,
+}
+
+impl Writer {
+    pub(super) fn new(
+        store: Box<dyn Store>,
+        sides: Arc<Sides>,
+        metrics: Arc<Metrics>,
+    ) -> (Self, Worker) {
+        let (writes, waiting) = mpsc::channel(WAITING_WRITES);
+        let (report, health) = watch::channel(Health::Working);
+        let results_stored = Arc::new(Notify::new());
+        let mut committer = Committer {
+            store,
+            sides,
+            metrics,
+            health: report,
+            results_stored: Arc::clone(&results_stored),
+        };
+        committer.probe().ok();
+        (Self { writes, health, results_stored }, Worker::new("writer", committer.run(waiting)))
+    }
+
+    pub(crate) fn is_working(&self) -> bool {
+        *self.health.borrow() == Health::Working && !self.writes.is_closed()
+    }
+
+    async fn ask<T>(&self, write: impl FnOnce(oneshot::Sender<Result<T>>) -> Write) -> Result<T> {
+        let (reply, done) = oneshot::channel();
+        self.writes.send(write(reply)).await.map_err(|_| Error::Stopping)?;
+        done.await.map_err(|_| Error::Stopping)?
+    }
+
+    /// Stores each run whose numbers are all free.
+    pub(super) async fn append(&self, runs: Vec<Run>, permit: Permit) -> Result<Appended> {
+        self.ask(|reply| Write::Append(Append { runs, permit, reply })).await
+    }
+
+    pub(super) async fn put_side(&self, rows: Vec<SideRow>, permit: Permit) -> Result<()> {
+        self.ask(|reply| Write::PutSide(PutSide { rows, _permit: permit, reply })).await
+    }
+
+    /// Brings [`Self::health`] up to date.
+    pub(crate) async fn probe(&self) -> Result<()> {
+        self.ask(Write::Probe).await
+    }
+
+    /// Runs `task` between commits.
+    pub(crate) async fn with_store<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut dyn Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.ask(|reply| Write::Task(Box::new(move |store| drop(reply.send(task(store)))))).await
+    }
+}
+
+impl Committer {
+    async fn run(mut self, mut waiting: mpsc::Receiver<Write>) {
+        let mut writes = Vec::new();
+        while waiting.recv_many(&mut writes, WRITES_A_COMMIT).await > 0 {
+            let mut appends = Vec::new();
+            let mut side_rows = Vec::new();
+            for write in writes.drain(..) {
+                match write {
+                    Write::Append(append) => appends.push(append),
+                    Write::PutSide(put) => side_rows.push(put),
+                    Write::Probe(reply) => drop(reply.send(self.probe())),
+                    Write::Task(task) => task(&mut *self.store),
+                }
+            }
+            if !side_rows.is_empty() {
+                self.put_side(side_rows);
+            }
+            if !appends.is_empty() {
+                self.append(appends);
+            }
+        }
+    }
+
+    fn probe(&mut self) -> Result<()> {
+        self.store.probe().inspect_err(|error| self.report(error))?;
+        if *self.health.borrow() == Health::Failing {
+            tracing::info!("ready: the store works again");
+            self.health.send_replace(Health::Working);
+        }
+        Ok(())
+    }
+
+    fn put_side(&mut self, mut puts: Vec<PutSide>) {
+        let rows: Vec<SideRow> = puts.iter_mut().flat_map(|put| put.rows.drain(..)).collect();
+        let outcome = self.store.put_side(&rows).inspect_err(|error| self.report(error));
+        // Even after a failure: the write may have landed.
+        self.sides.forget(rows.iter().map(|row| row.key.as_str()));
+        for put in puts {
+            put.reply.send(outcome.clone()).ok();
+        }
+    }
+
+    fn append(&mut self, mut appends: Vec<Append>) {
+        let counts: Vec<usize> = appends.iter().map(|append| append.runs.len()).collect();
+        let runs: Vec<Run> = appends.iter_mut().flat_map(|append| append.runs.drain(..)).collect();
+        let admissions = self.store.append(&runs).inspect_err(|error| self.report(error));
+        self.metrics.commits.inc();
+
+        let mut outcomes = admissions.map(|admissions| runs.into_iter().zip(admissions));
+        for (Append { permit, reply, .. }, count) in appends.into_iter().zip(counts) {
+            let appended = match &mut outcomes {
+                Ok(outcomes) => Ok(Appended { runs: outcomes.take(count).collect(), permit }),
+                Err(error) => Err(error.clone()),
+            };
+            reply.send(appended).ok();
+        }
+        self.results_stored.notify_waiters();
+    }
+
+    fn report(&self, error: &Error) {
+        self.metrics.store_failures.inc();
+        if let Error::StoreGone(cause) = error {
+            self.health.send_replace(Health::Gone(cause.clone()));
+        } else if *self.health.borrow() == Health::Working {
+            tracing::error!("not ready: {error}");
+            self.health.send_replace(Health::Failing);
+        }
+    }
+}

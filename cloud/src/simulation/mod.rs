@@ -1,0 +1,58 @@
+//! The edge's decisions and the cloud's core, against a plain model of the five promises.
+//!
+//! There are no sockets, threads or disks, and time is paused, so a seed gives one history.
+
+mod agent;
+mod bundles;
+mod model;
+mod replica;
+mod world;
+
+use std::ops::Range;
+
+use world::World;
+
+const STEPS: usize = 80;
+
+/// What the histories came to, to show that the faults had something to act on.
+#[derive(Debug, Default)]
+struct Totals {
+    samples: u64,
+    duplicates: u64,
+    conflicts: u64,
+    late_answers: u64,
+    lost_results: u64,
+}
+
+fn simulate(seeds: Range<u64>) -> Totals {
+    let mut totals = Totals::default();
+    for seed in seeds {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+            let mut world = World::new(seed);
+            for _ in 0..STEPS {
+                world.step().await;
+            }
+            world.heal().await;
+            totals.samples += world.samples();
+            totals.duplicates += world.metrics.duplicates.get();
+            totals.conflicts += world.metrics.conflicts.get();
+            totals.late_answers += world.metrics.late_answers.get();
+            totals.lost_results += world.metrics.lost_results.get();
+        });
+    }
+    println!("{totals:?}");
+    totals
+}
+
+#[test]
+fn the_promises_hold_through_5000_histories() {
+    let Totals { duplicates, conflicts, late_answers, lost_results, .. } = simulate(0..5000);
+    assert!([duplicates, conflicts, late_answers, lost_results].iter().all(|&count| count > 100));
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn the_promises_hold_through_a_million_histories() {
+    assert!(simulate(0..1_000_000).conflicts > 0);
+}

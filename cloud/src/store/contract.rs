@@ -1,0 +1,135 @@
+//! What every store does.
+
+use std::ops::Range;
+
+use sidewire_service::delivery::{Origin, Source};
+
+use super::{
+    ledger::{Admission, Ledger},
+    page::{Page, PageQuery, Position},
+    run::{Run, StoredResult},
+};
+use crate::error::Result;
+
+/// The newest store format that this program reads, and the one that it writes.
+pub(super) const FORMAT_VERSION: u32 = 2;
+/// The time of a side row that has none. It sorts before every other.
+pub(crate) const ALWAYS: i64 = i64::MIN;
+/// [`Store::stored`] looks no further back than this many links.
+pub(super) const MOST_LINKS: usize = 1 << 16;
+/// The reason that format version 1 gave for samples that a bundle can still answer.
+pub(super) const VERSION_1_AWAITING: &str =
+    "the cloud does not serve the bundle that made this code";
+
+pub(super) fn too_new(version: u32) -> String {
+    format!(
+        "the store's format version {version} is newer than this program's {FORMAT_VERSION}. \
+         Upgrade Sidewire"
+    )
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SideRow {
+    pub(crate) key: String,
+    /// Without a time, the row holds until one with a time does.
+    pub(crate) time: Option<i64>,
+    /// An object of columns.
+    pub(crate) json: String,
+}
+
+/// The side row that holds from `from` until just before `until`, or the lack of one.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Found {
+    pub(crate) json: Option<String>,
+    pub(crate) from: i64,
+    /// The greatest time if the key has no later row.
+    pub(crate) until: i64,
+}
+
+/// The side rows that other processes have written since some version.
+pub(crate) struct Changes {
+    pub(crate) version: u64,
+    /// `None` if any key may have changed.
+    pub(crate) keys: Option<Vec<String>>,
+}
+
+/// The store at one instant.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Moment {
+    /// Of the last result that has been stored.
+    pub(crate) position: Position,
+    /// By the clock that stamps results.
+    pub(crate) time: i64,
+}
+
+/// The results that are old enough to delete.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Expiry {
+    /// Every result up to here is, whatever its stamp.
+    pub(crate) through: Position,
+    /// Up to here, so is one whose stamp is before `stamped_before`.
+    pub(crate) by_stamp_through: Position,
+    pub(crate) stamped_before: i64,
+}
+
+/// Samples that were rejected because their bundle was retired.
+#[derive(Debug, Clone)]
+pub(crate) struct Awaiting {
+    pub(crate) run: Run,
+    /// Where the store keeps their results.
+    pub(super) positions: Vec<Position>,
+}
+
+/// One connection. A write has reached the disk when it returns.
+pub(crate) trait Store: Send {
+    /// Fails if the store cannot take writes. After a failed write, it tries one as large.
+    fn probe(&mut self) -> Result<()>;
+
+    /// Prepares for a clean shutdown.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// A later row replaces one with the same key and time.
+    fn put_side(&mut self, rows: &[SideRow]) -> Result<()>;
+
+    /// Each key's latest row at or before the time.
+    fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>>;
+
+    /// What other processes may have written since the version `seen`.
+    fn changes(&mut self, seen: Option<u64>) -> Result<Changes>;
+
+    fn ledger(&mut self, source: &Source) -> Result<Ledger>;
+
+    /// Offers each run in turn to [`Ledger::admit`], and stores those that are new. A run and its
+    /// ledger are written together or not at all.
+    fn append(&mut self, runs: &[Run]) -> Result<Vec<Admission>>;
+
+    /// The source's results in `seqs`, in any order, but for those that have expired or are more
+    /// than [`MOST_LINKS`] back. Results link to their source's earlier ones, which spares every
+    /// write an index.
+    fn stored(&mut self, source: &Source, seqs: Range<u64>) -> Result<Vec<StoredResult>>;
+
+    /// Fails for a cursor from another store, or from results that a restore has undone.
+    fn page(&mut self, query: &PageQuery) -> Result<Page>;
+
+    /// What made the codes of the [`Awaiting`] samples.
+    fn awaited(&mut self) -> Result<Vec<Origin>>;
+
+    /// Some of the samples that await `origin`, or none if none is left.
+    fn awaiting(&mut self, origin: Origin) -> Result<Vec<Awaiting>>;
+
+    /// Stores the answers that `answered` now holds as the newest results, in place of the
+    /// rejections. Returns false if those have gone, as when another replica was first.
+    fn replace(&mut self, answered: &Awaiting) -> Result<bool>;
+
+    fn moment(&mut self) -> Result<Moment>;
+
+    /// Deletes a few expired results after `from`, which is at first the default. Returns where to
+    /// go on from, if more may be left. It works on a full store.
+    fn expire_results(&mut self, expiry: Expiry, from: Position) -> Result<Option<Position>>;
+
+    /// Deletes a few side rows that were replaced before a time. Start `from` the empty string,
+    /// and go on from what is returned. It works on a full store.
+    fn expire_side(&mut self, before: i64, from: &str) -> Result<Option<String>>;
+}

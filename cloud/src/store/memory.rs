@@ -1,0 +1,229 @@
+//! A store in memory, for the simulation. It passes the same suite as the real ones.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use sidewire_data::Time;
+use sidewire_service::{
+    delivery::{Origin, Source},
+    lock,
+};
+
+use super::{
+    contract::{ALWAYS, Awaiting, Changes, Expiry, Found, Moment, SideRow, Store},
+    ledger::{Admission, Ledger},
+    page::{Cursor, Page, PageBuilder, PageQuery, Position},
+    run::{Run, StoredResult},
+};
+use crate::error::{Error, Result};
+
+struct Entry {
+    run: Run,
+    stored_at: i64,
+}
+
+/// All that is stored. A clone is a backup.
+#[derive(Clone, Default)]
+pub(crate) struct Contents {
+    runs: BTreeMap<u64, Arc<Entry>>,
+    last_run: u64,
+    ledgers: BTreeMap<Source, Ledger>,
+    side: BTreeMap<String, BTreeMap<i64, String>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Condition {
+    #[default]
+    Sound,
+    /// Nothing can be added.
+    Full,
+    /// Writes land, and then report a failure.
+    LosesReplies,
+}
+
+#[derive(Default)]
+pub(crate) struct Server {
+    contents: Contents,
+    pub(crate) condition: Condition,
+    /// Rises with each write of side rows, and each restore.
+    version: u64,
+    /// Every result that has been stored since it was last taken.
+    pub(crate) journal: Vec<StoredResult>,
+}
+
+impl Server {
+    pub(crate) fn backup(&self) -> Contents {
+        self.contents.clone()
+    }
+
+    pub(crate) fn restore(&mut self, backup: Contents) {
+        self.contents = backup;
+        self.version += 1;
+    }
+
+    fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        if self.condition == Condition::Full {
+            return Err(Error::store("it is full"));
+        }
+        let outcome = work(self);
+        match self.condition {
+            Condition::LosesReplies => Err(Error::store("its reply was lost")),
+            _ => Ok(outcome),
+        }
+    }
+
+    fn add(&mut self, run: &Run) {
+        self.journal.extend((0..run.batch.count()).map(|index| run.result(index)));
+        self.contents.last_run += 1;
+        let entry = Entry { run: run.clone(), stored_at: Time::now().millis() };
+        self.contents.runs.insert(self.contents.last_run, Arc::new(entry));
+    }
+}
+
+/// One connection. Clones share the server.
+#[derive(Clone, Default)]
+pub(crate) struct Memory(Arc<Mutex<Server>>);
+
+impl Memory {
+    pub(crate) fn server(&self) -> MutexGuard<'_, Server> {
+        lock(&self.0)
+    }
+}
+
+fn after_run(id: u64) -> Position {
+    Position { major: id, minor: u64::MAX }
+}
+
+impl Store for Memory {
+    fn probe(&mut self) -> Result<()> {
+        self.server().write(|_| ())
+    }
+
+    fn put_side(&mut self, rows: &[SideRow]) -> Result<()> {
+        self.server().write(|server| {
+            server.version += 1;
+            for SideRow { key, time, json } in rows.iter().cloned() {
+                server.contents.side.entry(key).or_default().insert(time.unwrap_or(ALWAYS), json);
+            }
+        })
+    }
+
+    fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>> {
+        let server = self.server();
+        let find = |&(key, time): &(&str, i64)| {
+            let rows = server.contents.side.get(key);
+            let latest = rows.and_then(|rows| rows.range(..=time).next_back());
+            let next = rows.and_then(|rows| rows.range(time + 1..).next());
+            Found {
+                json: latest.map(|(_, json)| json.clone()),
+                from: latest.map_or(ALWAYS, |(&from, _)| from),
+                until: next.map_or(i64::MAX, |(&until, _)| until),
+            }
+        };
+        Ok(wanted.iter().map(find).collect())
+    }
+
+    fn changes(&mut self, seen: Option<u64>) -> Result<Changes> {
+        let version = self.server().version;
+        Ok(Changes { version, keys: (seen == Some(version)).then(Vec::new) })
+    }
+
+    fn ledger(&mut self, source: &Source) -> Result<Ledger> {
+        Ok(self.server().contents.ledgers.get(source).cloned().unwrap_or_default())
+    }
+
+    fn append(&mut self, runs: &[Run]) -> Result<Vec<Admission>> {
+        self.server().write(|server| {
+            let append = |run: &Run| {
+                let ledger = server.contents.ledgers.entry(run.source.clone()).or_default();
+                let admission = ledger.admit(run);
+                if admission == Admission::New {
+                    server.add(run);
+                }
+                admission
+            };
+            runs.iter().map(append).collect()
+        })
+    }
+
+    fn stored(&mut self, source: &Source, seqs: Range<u64>) -> Result<Vec<StoredResult>> {
+        let mut results = Vec::new();
+        for entry in
+            self.server().contents.runs.values().filter(|entry| entry.run.source == *source)
+        {
+            let wanted = entry.run.batch.seqs().enumerate().filter(|(_, seq)| seqs.contains(seq));
+            results.extend(wanted.map(|(index, _)| entry.run.whole_result(index)));
+        }
+        Ok(results)
+    }
+
+    fn page(&mut self, query: &PageQuery) -> Result<Page> {
+        let start = Cursor::parse(&query.cursor)?.unwrap_or_default().position;
+        let mut page = PageBuilder::new(query);
+        for (&major, entry) in &self.server().contents.runs {
+            for index in 0..entry.run.batch.count() {
+                let position = Position { major, minor: index as u64 + 1 };
+                let after = Cursor { position, history: 0 };
+                if position > start && !page.offer(entry.run.whole_result(index), after) {
+                    return Ok(page.finish(false));
+                }
+            }
+        }
+        Ok(page.finish(true))
+    }
+
+    fn awaited(&mut self) -> Result<Vec<Origin>> {
+        let server = self.server();
+        let awaiting = server.contents.runs.values().filter(|entry| entry.run.awaits_bundle);
+        let mut origins: Vec<_> = awaiting.map(|entry| entry.run.batch.origin).collect();
+        origins.sort();
+        origins.dedup();
+        Ok(origins)
+    }
+
+    fn awaiting(&mut self, origin: Origin) -> Result<Vec<Awaiting>> {
+        let server = self.server();
+        let found = server.contents.runs.iter().filter_map(|(&id, entry)| {
+            let run = Run { awaits_bundle: false, ..entry.run.clone() };
+            let awaits = entry.run.awaits_bundle && run.batch.origin == origin;
+            awaits.then(|| Awaiting { run, positions: vec![after_run(id)] })
+        });
+        Ok(found.collect())
+    }
+
+    fn replace(&mut self, answered: &Awaiting) -> Result<bool> {
+        self.server().write(|server| {
+            let was_there = server.contents.runs.remove(&answered.positions[0].major).is_some();
+            if was_there {
+                server.add(&answered.run);
+            }
+            was_there
+        })
+    }
+
+    fn moment(&mut self) -> Result<Moment> {
+        let position = after_run(self.server().contents.last_run);
+        Ok(Moment { position, time: Time::now().millis() })
+    }
+
+    fn expire_results(&mut self, expiry: Expiry, _: Position) -> Result<Option<Position>> {
+        self.server().contents.runs.retain(|&id, entry| {
+            let by_stamp =
+                after_run(id) <= expiry.by_stamp_through && entry.stored_at < expiry.stamped_before;
+            !(after_run(id) <= expiry.through || by_stamp)
+        });
+        Ok(None)
+    }
+
+    fn expire_side(&mut self, before: i64, _: &str) -> Result<Option<String>> {
+        for rows in self.server().contents.side.values_mut() {
+            if let Some((&in_force, _)) = rows.range(..=before).next_back() {
+                rows.retain(|&time, _| time >= in_force);
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,99 @@
+//! Side rows, and the list of changes through which replicas hear of them.
+
+use redis::{Script, cmd, pipe};
+
+use super::connection::Connection;
+use crate::{
+    error::Result,
+    store::contract::{ALWAYS, Changes, Found, SideRow},
+};
+
+/// With more changes than this between two looks, a replica empties its cache.
+const CHANGES_KEPT: isize = 10_000;
+/// One step of retention looks at about this many keys, and deletes at most this many rows.
+const A_STEP: usize = 1000;
+
+fn side_key(connection: &Connection, key: &str) -> String {
+    connection.key(&format!("side:{key}"))
+}
+
+/// The time and JSON of the one row in `members`, if there is one.
+fn only_row(members: &[String]) -> Option<(i64, &str)> {
+    let (time, json) = members.first()?.split_once(' ')?;
+    Some((time.parse().ok()?, json))
+}
+
+pub(super) fn put(connection: &mut Connection, rows: &[SideRow]) -> Result<()> {
+    let changes = connection.key("side-changes");
+    let mut writes = pipe();
+    for row in rows {
+        let key = side_key(connection, &row.key);
+        let time = row.time.unwrap_or(ALWAYS);
+        writes.zrembyscore(&key, time, time);
+        writes.zadd(&key, format!("{time} {}", row.json), time);
+        writes.lpush(&changes, &row.key);
+    }
+    writes
+        .atomic()
+        .ltrim(&changes, 0, CHANGES_KEPT)
+        .incr(connection.key("side-version"), rows.len());
+    let bytes = rows.iter().map(|row| row.key.len() + row.json.len()).sum();
+    connection.add(bytes, |server| writes.exec(server))
+}
+
+pub(super) fn as_of(connection: &mut Connection, wanted: &[(&str, i64)]) -> Result<Vec<Found>> {
+    let mut reads = pipe();
+    for &(key, time) in wanted {
+        let key = side_key(connection, key);
+        reads.zrevrangebyscore_limit(&key, time, "-inf", 0, 1);
+        reads.zrangebyscore_limit(&key, format!("({time}"), "+inf", 0, 1);
+    }
+    let rows: Vec<Vec<String>> = connection.call(|server| reads.query(server))?;
+    let found = rows.as_chunks().0.iter().map(|[latest, next]| Found {
+        json: only_row(latest).map(|(_, json)| json.to_owned()),
+        from: only_row(latest).map_or(ALWAYS, |(time, _)| time),
+        until: only_row(next).map_or(i64::MAX, |(time, _)| time),
+    });
+    Ok(found.collect())
+}
+
+pub(super) fn changes(connection: &mut Connection, seen: Option<u64>) -> Result<Changes> {
+    let script = Script::new(
+        "local version = tonumber(redis.call('GET', KEYS[1]) or 0)
+         local count = version - ARGV[1]
+         return {version, count > 0 and redis.call('LRANGE', KEYS[2], 0, count - 1) or {}}",
+    );
+    let keys = [connection.key("side-version"), connection.key("side-changes")];
+    let (version, keys): (u64, Vec<String>) =
+        connection.call(|server| script.key(&keys).arg(seen.unwrap_or(u64::MAX)).invoke(server))?;
+    let complete = seen.map(|seen| seen + keys.len() as u64) == Some(version);
+    Ok(Changes { version, keys: complete.then_some(keys) })
+}
+
+/// `from` is where a scan of the keys has got to.
+pub(super) fn expire(
+    connection: &mut Connection,
+    before: i64,
+    from: &str,
+) -> Result<Option<String>> {
+    let from = if from.is_empty() { "0" } else { from };
+    // The server matches, because another program's key need not be text.
+    let literal =
+        side_key(connection, "").chars().flat_map(|each| ['\\', each]).collect::<String>();
+    let mut scan = cmd("SCAN");
+    scan.arg((from, "MATCH", literal + "*", "COUNT", A_STEP, "TYPE", "zset"));
+    let (next, keys): (String, Vec<Vec<u8>>) = connection.call(|server| scan.query(server))?;
+
+    let script = Script::new(
+        "local left = tonumber(ARGV[2])
+         for _, key in ipairs(KEYS) do
+           local replaced = math.min(redis.call('ZCOUNT', key, '-inf', ARGV[1]) - 1, left)
+           if replaced > 0 then left = left - redis.call('ZREMRANGEBYRANK', key, 0, replaced - 1) end
+           if left == 0 then return 0 end
+         end
+         return 1",
+    );
+    let finished: bool =
+        connection.call(|server| script.key(&keys).arg((before, A_STEP)).invoke(server))?;
+    Ok(if finished { Some(next).filter(|next| next != "0") } else { Some(from.to_owned()) })
+}

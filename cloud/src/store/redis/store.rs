@@ -1,0 +1,310 @@
+//! [`Store`] on Valkey or Redis. A position is an entry's id.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    sync::{Arc, LazyLock},
+};
+
+use redis::{Script, cmd, pipe};
+use sidewire_service::delivery::{Answers, Batch, Codes, Origin, Source};
+
+use super::{
+    connection::{Connection, Server, new_history},
+    entry::{self, Entry, id_of, origin_name, position_of, source_name},
+    side,
+};
+use crate::{
+    error::{Error, Result},
+    store::{
+        contract::{
+            Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideRow, Store,
+            VERSION_1_AWAITING,
+        },
+        ledger::{Admission, Ledger},
+        page::{Cursor, Page, PageBuilder, PageQuery, Position},
+        run::{Run, StoredResult},
+    },
+};
+
+/// About the most results in one call to a script, during which the server does nothing else.
+const RESULTS_A_CALL: usize = 4096;
+/// How often a run is offered again when another replica changes its ledger meanwhile.
+const ATTEMPTS: usize = 16;
+
+static APPEND: LazyLock<Script> = LazyLock::new(|| Connection::script(include_str!("append.lua")));
+
+pub(crate) struct Redis {
+    connection: Connection,
+    /// The one key that every script is given.
+    prefix: String,
+}
+
+/// A source's ledger as the server holds it.
+#[derive(Clone)]
+struct Held {
+    next_seq: u64,
+    bytes: Vec<u8>,
+}
+
+/// A run that its ledger has admitted, unless another replica has changed that ledger since.
+struct Offer<'a> {
+    index: usize,
+    run: &'a Run,
+    before: Held,
+    after: Held,
+}
+
+/// A rejected result, as samples that can be answered.
+fn awaiting_of(position: Position, result: StoredResult) -> Awaiting {
+    let codes = Codes { k: result.k, bytes: result.code };
+    let batch = Batch {
+        first_seq: result.id.seq,
+        keys: vec![result.key],
+        suspects: vec![result.suspect],
+        ..Batch::new(result.origin, codes, vec![result.time])
+    };
+    let run = Run {
+        source: result.id.source,
+        usual_key: Arc::default(),
+        answers: Answers::new(batch.first_seq, result.k, result.bundle, Arc::default()),
+        batch,
+        awaits_bundle: false,
+        follows: None,
+    };
+    Awaiting { run, positions: vec![position] }
+}
+
+impl Redis {
+    pub(crate) fn new(server: Arc<Server>) -> Self {
+        let connection = Connection::new(server);
+        Self { prefix: connection.key(""), connection }
+    }
+
+    fn run<T: redis::FromRedisValue>(
+        &mut self,
+        script: &str,
+        arguments: impl redis::ToRedisArgs,
+    ) -> Result<T> {
+        let script = Connection::script(script);
+        self.connection.call(|server| script.key(&self.prefix).arg(&arguments).invoke(server))
+    }
+
+    fn held(&mut self, sources: &[&Source]) -> Result<Vec<Held>> {
+        let names: Vec<String> = sources.iter().map(|source| source_name(source)).collect();
+        let mut reads = pipe();
+        reads.atomic();
+        for hash in ["sources", "ledgers"] {
+            reads.cmd("HMGET").arg(self.connection.key(hash)).arg(&names);
+        }
+        let (marks, ledgers): (Vec<Option<String>>, Vec<Option<Vec<u8>>>) =
+            self.connection.call(|server| reads.query(server))?;
+        let held = marks.into_iter().zip(ledgers).map(|(mark, bytes)| Held {
+            next_seq: mark.and_then(|mark| mark.split_once(' ')?.0.parse().ok()).unwrap_or(0),
+            bytes: bytes.unwrap_or_default(),
+        });
+        Ok(held.collect())
+    }
+
+    /// Settles the runs whose admission is `None`, but for those whose ledger changes meanwhile.
+    fn try_append(&mut self, runs: &[Run], admissions: &mut [Option<Admission>]) -> Result<()> {
+        let open: Vec<usize> = (0..runs.len()).filter(|&at| admissions[at].is_none()).collect();
+        let sources: Vec<&Source> = open.iter().map(|&at| &runs[at].source).collect();
+        let mut ledgers: HashMap<&Source, Held> =
+            sources.iter().copied().zip(self.held(&sources)?).collect();
+
+        let mut offers = Vec::new();
+        for index in open {
+            let run = &runs[index];
+            // The next attempt takes a source's next run, once the fate of this one is known.
+            let Some(before) = ledgers.remove(&run.source) else { continue };
+            let mut ledger = Ledger::read(&before.bytes, before.next_seq)?;
+            match ledger.admit(run) {
+                Admission::New => {
+                    let after = Held { next_seq: ledger.next_seq(), bytes: ledger.to_bytes() };
+                    offers.push(Offer { index, run, before, after });
+                }
+                refused => {
+                    admissions[index] = Some(refused);
+                    ledgers.insert(&run.source, before);
+                }
+            }
+        }
+
+        let mut rest = &offers[..];
+        while !rest.is_empty() {
+            let stored = self.offer_some(rest)?;
+            for (offer, stored) in rest.iter().zip(&stored) {
+                admissions[offer.index] = stored.then_some(Admission::New);
+            }
+            rest = &rest[stored.len()..];
+        }
+        Ok(())
+    }
+
+    /// Makes one call's worth of `offers`, and says of each whether it is stored.
+    fn offer_some(&mut self, offers: &[Offer<'_>]) -> Result<Vec<bool>> {
+        let mut call = APPEND.key(&self.prefix);
+        call.arg(new_history());
+        let mut results = 0;
+        let mut bytes = 0;
+        for Offer { run, before, after, .. } in offers {
+            let json = entry::results_json(run)?;
+            let awaited = run.awaits_bundle.then(|| origin_name(run.batch.origin));
+            results += run.batch.count();
+            bytes += json.len();
+            call.arg(source_name(&run.source));
+            call.arg(before.next_seq).arg(&before.bytes).arg(after.next_seq).arg(&after.bytes);
+            call.arg(awaited.unwrap_or_default()).arg(json);
+            if results >= RESULTS_A_CALL {
+                break;
+            }
+        }
+        self.connection.add(bytes, |server| call.invoke(server))
+    }
+}
+
+impl Store for Redis {
+    fn probe(&mut self) -> Result<()> {
+        self.connection.probe()
+    }
+
+    fn put_side(&mut self, rows: &[SideRow]) -> Result<()> {
+        side::put(&mut self.connection, rows)
+    }
+
+    fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>> {
+        side::as_of(&mut self.connection, wanted)
+    }
+
+    fn changes(&mut self, seen: Option<u64>) -> Result<Changes> {
+        side::changes(&mut self.connection, seen)
+    }
+
+    fn ledger(&mut self, source: &Source) -> Result<Ledger> {
+        let held = self.held(&[source])?.pop().ok_or_else(|| Error::store("it gave no ledger"))?;
+        Ledger::read(&held.bytes, held.next_seq)
+    }
+
+    fn append(&mut self, runs: &[Run]) -> Result<Vec<Admission>> {
+        let mut admissions = vec![None; runs.len()];
+        for _ in 0..runs.len() + ATTEMPTS {
+            if admissions.iter().all(Option::is_some) {
+                break;
+            }
+            self.try_append(runs, &mut admissions)?;
+        }
+        // The sender of a run that kept losing the race looks at the ledger again.
+        Ok(admissions.into_iter().map(|each| each.unwrap_or(Admission::Overlaps)).collect())
+    }
+
+    fn stored(&mut self, source: &Source, seqs: Range<u64>) -> Result<Vec<StoredResult>> {
+        let ledger = self.ledger(source)?;
+        let wanted = seqs.clone().filter(|&seq| ledger.is_taken(seq)).count();
+        let mut results = Vec::new();
+        let mut from = String::new();
+        for _ in 0..MOST_LINKS / RESULTS_A_CALL {
+            let left = wanted - results.len();
+            let arguments =
+                (source_name(source), &from, seqs.start, seqs.end, left, RESULTS_A_CALL);
+            let (next, entries): (String, Vec<Entry>) =
+                self.run(include_str!("stored.lua"), arguments)?;
+            for found in entries {
+                results.push(entry::read(found)?.1);
+            }
+            if next.is_empty() {
+                break;
+            }
+            from = next;
+        }
+        Ok(results)
+    }
+
+    fn page(&mut self, query: &PageQuery) -> Result<Page> {
+        let cursor = Cursor::parse(&query.cursor)?;
+        let start = cursor.unwrap_or_default().position;
+        let count = query.limit.clamp(100, 1000);
+        let (history, known, last, first, entries): (
+            u64,
+            bool,
+            String,
+            Option<String>,
+            Vec<Entry>,
+        ) = self.run(include_str!("page.lua"), (id_of(start), count))?;
+
+        if let Some(cursor) = cursor {
+            let first = first.as_deref().map(position_of).transpose()?;
+            let expired = start <= position_of(&last)? && first.is_none_or(|first| start < first);
+            let same_store = cursor.history == 0 || cursor.history == history;
+            if !(same_store && (known || expired)) {
+                return Err(cursor.foreign());
+            }
+        }
+
+        let end = entries.len() < count;
+        let mut page = PageBuilder::new(query);
+        for found in entries {
+            let (position, result) = entry::read(found)?;
+            if !page.offer(result, Cursor { position, history }) {
+                return Ok(page.finish(false));
+            }
+        }
+        Ok(page.finish(end))
+    }
+
+    fn awaited(&mut self) -> Result<Vec<Origin>> {
+        while self.run(include_str!("upgrade.lua"), (VERSION_1_AWAITING, RESULTS_A_CALL / 4))? {}
+        let key = self.connection.key("awaited");
+        let names: Vec<String> =
+            self.connection.call(|server| cmd("SMEMBERS").arg(&key).query(server))?;
+        Ok(names.iter().filter_map(|name| entry::origin_named(name)).collect())
+    }
+
+    fn awaiting(&mut self, origin: Origin) -> Result<Vec<Awaiting>> {
+        let entries: Vec<Entry> =
+            self.run(include_str!("awaiting.lua"), (origin_name(origin), RESULTS_A_CALL / 4))?;
+        let mut results = entries.into_iter().map(entry::read).collect::<Result<Vec<_>>>()?;
+        results.sort_by(|a, b| a.1.id.cmp(&b.1.id));
+
+        let mut runs: Vec<Awaiting> = Vec::new();
+        for (position, result) in results {
+            let next = awaiting_of(position, result);
+            if let Some(last) = runs.last_mut().filter(|last| last.run.source == next.run.source)
+                && last.run.batch.append(next.run.batch.clone()).is_none()
+            {
+                last.positions.push(position);
+            } else {
+                runs.push(next);
+            }
+        }
+        Ok(runs)
+    }
+
+    fn replace(&mut self, answered: &Awaiting) -> Result<bool> {
+        let run = &answered.run;
+        let ids: Vec<String> = answered.positions.iter().copied().map(id_of).collect();
+        let names = (source_name(&run.source), origin_name(run.batch.origin));
+        let arguments = (new_history(), names, entry::results_json(run)?, ids);
+        self.run(include_str!("replace.lua"), arguments)
+    }
+
+    /// By the server's clock, so that one replica's wrong clock deletes nothing.
+    fn moment(&mut self) -> Result<Moment> {
+        let (last, (seconds, micros)): (String, (i64, i64)) =
+            self.run("return {(bounds()), redis.call('TIME')}", Vec::<String>::new())?;
+        Ok(Moment { position: position_of(&last)?, time: seconds * 1000 + micros / 1000 })
+    }
+
+    /// An entry's id is its stamp, and ids never fall, so the expired entries are the first ones.
+    fn expire_results(&mut self, expiry: Expiry, from: Position) -> Result<Option<Position>> {
+        let after = |position: Position| Position { minor: position.minor + 1, ..position };
+        let by_stamp = Position { major: expiry.stamped_before.max(0) as u64, minor: 0 };
+        let keep = after(expiry.through).max(by_stamp.min(after(expiry.by_stamp_through)));
+        let more: bool = self.run(include_str!("expire.lua"), (id_of(keep), RESULTS_A_CALL))?;
+        Ok(more.then_some(from))
+    }
+
+    fn expire_side(&mut self, before: i64, from: &str) -> Result<Option<String>> {
+        side::expire(&mut self.connection, before, from)
+    }
+}

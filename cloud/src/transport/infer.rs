@@ -1,0 +1,112 @@
+//! What the calls that store nothing share, and `POST /v1/infer`.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Json,
+    extract::State,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+use sidewire_data::Time;
+use sidewire_model::{Basis, BundleId, Probabilities};
+use sidewire_service::delivery::Answers;
+use tokio_util::sync::CancellationToken;
+
+use super::body::Body;
+use crate::{
+    access::{Caller, RateLimit},
+    bundles::{Bundles, Served},
+    error::{Error, Result},
+    ingest::{Call, CallSide, Inference, Writer},
+};
+
+/// Whether this replica should be sent work.
+#[derive(Clone)]
+pub(crate) struct Readiness {
+    pub(crate) writer: Writer,
+    pub(crate) stopping: CancellationToken,
+}
+
+impl Readiness {
+    pub(crate) fn is_ready(&self) -> bool {
+        self.writer.is_working() && !self.stopping.is_cancelled()
+    }
+}
+
+/// The parts that answer a call.
+pub(crate) struct Answering {
+    pub(crate) bundles: Bundles,
+    pub(crate) rate: Arc<RateLimit>,
+    pub(crate) inference: Arc<Inference>,
+}
+
+impl Answering {
+    pub(super) async fn answer(
+        &self,
+        caller: &Caller,
+        served: Arc<Served>,
+        call: Call,
+    ) -> Result<Answers> {
+        self.rate.charge(caller, call.count)?;
+        self.inference.answer(served, call).await
+    }
+}
+
+/// A line that `edge --print-codes` printed, perhaps with S in place of the key.
+#[derive(Deserialize)]
+struct CodeLine {
+    code: String,
+    #[serde(default)]
+    bundle: String,
+    #[serde(default)]
+    k: u32,
+    key: Option<String>,
+    side: Option<Box<RawValue>>,
+    time: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct AnswerLine<'a> {
+    bundle: BundleId,
+    label: Option<&'a str>,
+    confidence: f32,
+    k: u32,
+    basis: Basis,
+    probabilities: Probabilities<'a>,
+}
+
+fn read_time(time: Value) -> Result<i64> {
+    let text = time.as_str().map_or_else(|| time.to_string(), str::to_owned);
+    text.parse().map(Time::millis).map_err(Error::Invalid)
+}
+
+pub(super) async fn code_line(
+    State(answering): State<Arc<Answering>>,
+    Extension(caller): Extension<Caller>,
+    Body(body): Body,
+) -> Result<Response> {
+    let line: CodeLine = serde_json::from_slice(&body).map_err(Error::invalid)?;
+    let codes = hex::decode(&line.code)
+        .map_err(|error| Error::Invalid(format!("the code is not hexadecimal: {error}")))?;
+    let side = match (line.side, line.key) {
+        (Some(json), _) => CallSide::Rows(vec![json.get().to_owned()]),
+        (None, Some(key)) => CallSide::Keys(vec![key]),
+        (None, None) => CallSide::Nowhere,
+    };
+    let times = line.time.map(read_time).transpose()?.map(|time| vec![time]);
+    let call = Call { count: 1, codes, k: line.k, times, side };
+
+    let served = answering.bundles.catalog().named(&line.bundle)?;
+    let answers = answering.answer(&caller, served, call).await?;
+    let line = AnswerLine {
+        bundle: answers.bundle,
+        label: answers.label(0),
+        confidence: answers.each[0].confidence,
+        k: answers.k,
+        basis: answers.each[0].basis,
+        probabilities: Probabilities(&answers.labels, &answers.probabilities),
+    };
+    Ok(Json(line).into_response())
+}
