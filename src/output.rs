@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
+use sidewire_learn::Verdict;
 use sidewire_model::Scores;
 
 /// Unlike `println!`, a closed pipe is an error here, not a panic.
@@ -36,12 +37,34 @@ pub(crate) fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
 }
 
-pub(crate) fn scores(scores: &Scores) -> anyhow::Result<()> {
-    let rungs = scores.rungs.iter().map(|rung| {
-        let figures =
-            [percent(rung.accuracy), format!("{:.3}", rung.log_loss), format!("{:.3}", rung.ece)];
-        [rung.k.to_string(), rung.bytes.to_string()].into_iter().chain(figures).collect()
-    });
-    let side_only = vec!["S alone".to_owned(), "0".to_owned(), percent(scores.side_only)];
-    table(&["k", "bytes", "accuracy", "log loss", "ECE"], std::iter::once(side_only).chain(rungs))
+fn warn(verdict: &Verdict) {
+    if let Some(warning) = &verdict.warning {
+        tracing::warn!("{warning}");
+    }
+}
+
+/// The rungs that differ, and then the verdict.
+pub(crate) fn scores(scores: &Scores, verdict: &Verdict) -> anyhow::Result<()> {
+    let mut rows = vec![vec!["S alone".to_owned(), "0".to_owned(), percent(scores.side_only)]];
+    rows.extend(verdict.rungs.iter().map(|rung| {
+        vec![
+            rung.k.to_string(),
+            rung.bytes.to_string(),
+            percent(rung.accuracy),
+            format!("{:.3}", rung.log_loss),
+            format!("{:.3}", rung.ece),
+        ]
+    }));
+    table(&["k", "bytes", "accuracy", "log loss", "ECE"], rows)?;
+    warn(verdict);
+    text(format_args!("\n{}", verdict.sentence))
+}
+
+pub(crate) fn json_with_verdict(
+    mut object: serde_json::Value,
+    verdict: &Verdict,
+) -> anyhow::Result<()> {
+    object["verdict"] = verdict.sentence.as_str().into();
+    warn(verdict);
+    json(&object)
 }

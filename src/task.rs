@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::Result;
 use sidewire_data::{Join, KeyColumns, ReadOptions, Table, WindowShape, Windows};
-use sidewire_learn::{LetterCase, Settings, Task, Validation};
+use sidewire_learn::{LetterCase, Recipe, Settings, Task, Validation};
+use sidewire_model::TrainingObjective;
 use sidewire_service::BadInput;
 
 /// How a file's rows become samples.
@@ -20,7 +21,7 @@ pub(crate) struct SampleArgs {
     /// Column of keys, which joins --side-data and keeps windows apart
     #[arg(long, value_name = "COL")]
     key: Option<String>,
-    /// Column of times, as RFC 3339 or Unix time
+    /// Column of times, as RFC 3339 or Unix time. Training then holds out stretches of time
     #[arg(long, value_name = "COL")]
     time: Option<String>,
     /// Leave out samples whose side row is older than this, such as 10m
@@ -34,7 +35,7 @@ pub(crate) struct SampleArgs {
 }
 
 /// Reads tables of samples in one way.
-pub(crate) struct Samples<'a> {
+pub(crate) struct SampleReader<'a> {
     args: &'a SampleArgs,
     side: Option<(Table, Join)>,
     /// The shape of a window, the columns to cut, and a column besides the key that ends a series.
@@ -42,18 +43,18 @@ pub(crate) struct Samples<'a> {
 }
 
 impl SampleArgs {
-    pub(crate) fn samples(&self) -> Result<Samples<'_>> {
+    pub(crate) fn samples(&self) -> Result<SampleReader<'_>> {
         let side = self.side_data.as_ref().map(|path| -> Result<_> {
             let table = Table::read(path, &self.read)?;
             let columns = KeyColumns { key: self.key.clone(), time: self.time.clone() };
             let join = Join::new(&table, columns, self.side_max_age)?;
             Ok((table, join))
         });
-        Ok(Samples { args: self, side: side.transpose()?, windows: None })
+        Ok(SampleReader { args: self, side: side.transpose()?, windows: None })
     }
 }
 
-impl Samples<'_> {
+impl SampleReader<'_> {
     pub(crate) fn read(&self, path: &Path) -> Result<Table> {
         self.prepare(Table::read(path, &self.args.read)?)
     }
@@ -89,7 +90,7 @@ pub(crate) struct TaskArgs {
     /// Column of labels
     #[arg(long, value_name = "COL")]
     label: String,
-    /// Rows to hold out: a fraction, or a file [default: 0.1, or 0.2 for `paper`]
+    /// Rows to hold out: a fraction, or a file [default: 0.1, or 0.2 for stretches of time and for `paper`]
     #[arg(long, value_name = "FRACTION|FILE")]
     validation: Option<String>,
     /// Hold out whole groups of this column, such as people or sites
@@ -108,7 +109,7 @@ pub(crate) struct TaskArgs {
     #[arg(long, value_name = "FILE")]
     backbone: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) settings: SettingsArgs,
+    settings: SettingsArgs,
     #[command(flatten)]
     samples: SampleArgs,
 }
@@ -116,7 +117,7 @@ pub(crate) struct TaskArgs {
 /// The settings that have flags wherever a network is trained.
 #[derive(Debug, clap::Args)]
 pub(crate) struct SettingsArgs {
-    /// Features that take up what X and S share [default: from S]
+    /// Features that take up what X and S share, for `paper` and `analyze` [default: from S]
     #[arg(long, value_name = "N")]
     k_bar: Option<usize>,
     /// Scales the training steps: 0.2 is a quick look [default: 1]
@@ -136,46 +137,59 @@ pub(crate) struct SettingsArgs {
     config: Option<PathBuf>,
 }
 
+/// Reads `--config`. Its `objective` can name more than [`Settings`] holds.
+fn read_recipe(path: &Path) -> Result<Recipe> {
+    let bad = |error: toml::de::Error| BadInput(format!("{}: {error}", path.display()));
+    let mut keys: toml::Table = sidewire_service::read_toml(path)?;
+    let objective = keys.remove("objective").map(toml::Value::try_into::<TrainingObjective>);
+    let mut recipe = Recipe::from(keys.try_into::<Settings>().map_err(bad)?);
+    recipe.objective = objective.transpose().map_err(bad)?.unwrap_or_default();
+    Ok(recipe)
+}
+
 impl SettingsArgs {
-    pub(crate) fn settings(&self) -> Result<Settings> {
-        let file: Settings = self
-            .config
-            .as_deref()
-            .map(sidewire_service::read_toml)
-            .transpose()?
-            .unwrap_or_default();
-        Ok(Settings {
+    pub(crate) fn recipe(&self) -> Result<Recipe> {
+        let mut recipe = match &self.config {
+            Some(path) => read_recipe(path)?,
+            None => Settings::default().into(),
+        };
+        let file = recipe.settings;
+        recipe.settings = Settings {
             k_bar: self.k_bar.or(file.k_bar),
             effort: self.effort.unwrap_or(file.effort),
             categorical: self.categorical.clone().or(file.categorical),
             image: self.image.clone().or(file.image),
             letter_case: self.letter_case.or(file.letter_case),
             ..file
-        })
+        };
+        Ok(recipe)
     }
 }
 
 impl TaskArgs {
     /// Without `--k`, the code has at least `least_k` features.
-    pub(crate) fn settings(&self, least_k: Option<usize>) -> Result<Settings> {
-        let shared = self.settings.settings()?;
-        let settings = Settings {
-            k: self.k.unwrap_or(shared.k.max(least_k.unwrap_or(0))),
-            backbone: self.backbone.clone().or(shared.backbone),
-            ..shared
-        };
+    pub(crate) fn recipe(&self, least_k: Option<usize>) -> Result<Recipe> {
+        let mut recipe = self.settings.recipe()?;
+        recipe.key.clone_from(&self.samples.key);
+        recipe.time.clone_from(&self.samples.time);
+
+        let settings = &mut recipe.settings;
+        settings.k = self.k.unwrap_or(settings.k.max(least_k.unwrap_or(0)));
+        settings.backbone = self.backbone.clone().or(settings.backbone.take());
         settings.check()?;
-        Ok(settings)
+        Ok(recipe)
     }
 
     /// The task, and the way to read more tables like its own.
-    pub(crate) fn task(&self) -> Result<(Task, Samples<'_>)> {
+    pub(crate) fn task(&self) -> Result<(Task, SampleReader<'_>)> {
         let mut samples = self.samples.samples()?;
         let table = Table::read(&self.data, &self.samples.read)?;
         let column =
             |name: &Option<String>| name.as_deref().map(|name| table.column(name)).transpose();
-        let (x, label) = (table.select(&self.x)?, table.column(&self.label)?);
-        let (group, weight) = (column(&self.group)?, column(&self.samples.weight)?);
+        let x = table.select(&self.x)?;
+        let label = table.column(&self.label)?;
+        let group = column(&self.group)?;
+        let weight = column(&self.samples.weight)?;
         let side = match (&self.side, &samples.side) {
             (None, Some(_)) => {
                 return Err(BadInput("--side-data needs --side, to name its columns".into()).into());

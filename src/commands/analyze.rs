@@ -24,12 +24,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let shared = args.settings.settings()?;
+    let shared = args.settings.recipe()?.settings;
     let settings = Settings { seed: args.seed.unwrap_or(shared.seed), ..shared };
     settings.check()?;
     let analysis = args.question.answer(&settings, &args.read)?;
     if args.json {
-        return output::json(&analysis);
+        let mut json = serde_json::to_value(&analysis)?;
+        json["method"] = args.question.method_name(&analysis).into();
+        return output::json(&json);
     }
     let table = analysis.table(analysis.test_correlations.len().max(10));
     output::table(&table.header, table.rows)?;

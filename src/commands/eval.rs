@@ -1,8 +1,15 @@
 use std::path::PathBuf;
 
+use sidewire_learn::{ClassScore, Evaluation, Verdict};
 use sidewire_model::{Bundle, Half, Runtime, RuntimeOptions};
 
-use crate::{output, task::SampleArgs};
+use crate::{
+    output::{self, percent},
+    task::SampleArgs,
+};
+
+/// Of more classes than this, the table shows those that are missed most often.
+const CLASSES_SHOWN: usize = 50;
 
 /// Measure a bundle's accuracy at every k on labelled rows
 #[derive(clap::Args)]
@@ -26,7 +33,37 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut samples = args.samples.samples()?;
     samples.windows =
         bundle.manifest().window.map(|shape| (shape, bundle.manifest().x.readings(), None));
-    let (table, weight) = (samples.read(&args.data)?, args.samples.weight.as_deref());
-    let scores = sidewire_learn::evaluate(&bundle, &table, weight, &Runtime::new(&args.runtime)?)?;
-    if args.json { output::json(&scores) } else { output::scores(&scores) }
+    let table = samples.read(&args.data)?;
+    let weight = args.samples.weight.as_deref();
+    let evaluation = Evaluation::new(&bundle, &table, weight, &Runtime::new(&args.runtime)?)?;
+
+    let verdict = Verdict::new(bundle.manifest(), &evaluation.scores, Some(evaluation.chance));
+    if evaluation.suspect > 0.0 {
+        tracing::info!("{:.2}% of the samples are marked suspect", 100.0 * evaluation.suspect);
+    }
+    if args.json {
+        return output::json_with_verdict(serde_json::to_value(&evaluation)?, &verdict);
+    }
+    print_classes(evaluation.classes)?;
+    output::text(format_args!("\nOn {} samples:", evaluation.scores.samples))?;
+    output::scores(&evaluation.scores, &verdict)
+}
+
+fn print_classes(mut classes: Vec<ClassScore>) -> anyhow::Result<()> {
+    if classes.len() > CLASSES_SHOWN {
+        let missed = |class: &ClassScore| class.samples * (1.0 - class.recall.unwrap_or(1.0));
+        classes.sort_by(|a, b| missed(b).total_cmp(&missed(a)));
+        classes.truncate(CLASSES_SHOWN);
+        output::text(format_args!(
+            "The {CLASSES_SHOWN} classes missed most often, with the whole code:"
+        ))?;
+    } else {
+        output::text("Each class, with the whole code:")?;
+    }
+    let row = |class: ClassScore| {
+        let [precision, recall] =
+            [class.precision, class.recall].map(|share| share.map_or("-".to_owned(), percent));
+        vec![class.label, format!("{:.0}", class.samples), precision, recall]
+    };
+    output::table(&["class", "samples", "precision", "recall"], classes.into_iter().map(row))
 }

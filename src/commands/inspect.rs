@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
+use serde::Serialize;
 use serde_json::json;
-use sidewire_model::{Bundle, Half};
+use sidewire_learn::Verdict;
+use sidewire_model::{Bundle, Field, Half, Kind, Schema};
 
 use crate::output;
 
@@ -21,44 +23,116 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     print(&Bundle::open(&args.model, half)?, args.json)
 }
 
+#[derive(Serialize)]
+struct Column<'a> {
+    column: &'a str,
+    /// `x` or `side`.
+    role: &'static str,
+    kind: &'static str,
+    /// Of an array, a window or an image.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shape: Vec<usize>,
+    /// A bundle of the first release does not say.
+    extractor: Option<&'a str>,
+}
+
+fn columns<'a>(
+    role: &'static str,
+    schema: &'a Schema,
+    extractors: &'a [String],
+) -> Vec<Column<'a>> {
+    let column = |(position, field): (usize, &'a Field)| Column {
+        column: &field.column,
+        role,
+        kind: field.kind.name(),
+        shape: match &field.kind {
+            Kind::Array { shape } => shape.clone(),
+            Kind::Image { shape } => shape.to_vec(),
+            Kind::Readings { length } => vec![*length],
+            _ => Vec::new(),
+        },
+        extractor: extractors.get(position).map(String::as_str),
+    };
+    schema.fields.iter().enumerate().map(column).collect()
+}
+
+fn list<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 6;
+    let count = names.len();
+    let shown = names.take(SHOWN).collect::<Vec<_>>().join(", ");
+    if count > SHOWN { format!("{shown}, ... ({count} in all)") } else { shown }
+}
+
+/// One line for each kind of column.
+fn describe(columns: &[Column<'_>]) -> Vec<String> {
+    let treatment = |column: &Column<'_>| {
+        let shape =
+            if column.shape.is_empty() { String::new() } else { format!(" {:?}", column.shape) };
+        let extractor = column.extractor.map(|name| format!(", by {name}")).unwrap_or_default();
+        format!("{}{shape}{extractor}", column.kind)
+    };
+    let mut sorted: Vec<&Column<'_>> = columns.iter().collect();
+    sorted.sort_by_cached_key(|column| treatment(column));
+    let lines = sorted.chunk_by(|a, b| treatment(a) == treatment(b)).map(|alike| {
+        format!("{}: {}", list(alike.iter().map(|column| column.column)), treatment(alike[0]))
+    });
+    if columns.is_empty() { vec!["none".to_owned()] } else { lines.collect() }
+}
+
+fn figures(values: &[f64], digits: usize) -> String {
+    values.iter().map(|value| format!("{value:.digits$}")).collect::<Vec<_>>().join(" ")
+}
+
 pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     let manifest = bundle.manifest();
-    let (quantiser, labels) = (manifest.quantiser, manifest.labels.values());
-    let [x, side] =
-        [&manifest.x, &manifest.side].map(|schema| schema.columns().collect::<Vec<_>>());
+    let details = &manifest.details;
+    let quantiser = manifest.quantiser;
+    let labels = manifest.labels.values();
+    let x = columns("x", &manifest.x, &details.x_extractors);
+    let side = columns("side", &manifest.side, &details.side_extractors);
     let edge_bytes: usize = bundle.files(Half::Edge).map(|(_, bytes)| bytes.len()).sum();
+    let verdict = Verdict::new(manifest, &manifest.validation, details.chance);
+    let objective = json!(manifest.training_objective());
     if as_json {
-        return output::json(&json!({
-            "id": manifest.id, "encoder": manifest.encoder(), "objective": manifest.objective, "labels": labels, "label": manifest.label,
-            "x": x, "side": side, "k": quantiser.k, "bits": quantiser.bits, "edge_half_bytes": edge_bytes,
-            "correlations": manifest.correlations, "training_sigmas": manifest.training_sigmas,
+        let summary = json!({
+            "id": manifest.id,
+            "encoder": manifest.encoder(),
+            "objective": objective,
+            "labels": labels,
+            "label": manifest.label,
+            "x": manifest.x.columns().collect::<Vec<_>>(),
+            "side": manifest.side.columns().collect::<Vec<_>>(),
+            "columns": x.iter().chain(&side).collect::<Vec<_>>(),
+            "k": quantiser.k,
+            "bits": quantiser.bits,
+            "edge_half_bytes": edge_bytes,
+            "gains": details.gains,
+            "correlations": manifest.correlations,
+            "training_sigmas": manifest.training_sigmas,
+            "held_out": details.held_out,
             "validation": manifest.validation,
-        }));
+        });
+        return output::json_with_verdict(summary, &verdict);
     }
-    let list = |names: Vec<&str>| {
-        let more =
-            if names.len() > 6 { format!(", ... ({} in all)", names.len()) } else { String::new() };
-        if names.is_empty() {
-            "none".to_owned()
-        } else {
-            names[..names.len().min(6)].join(", ") + &more
-        }
-    };
-    let correlations: Vec<_> =
-        manifest.correlations.iter().map(|value| format!("{value:.2}")).collect();
-    output::text(format_args!(
-        "bundle        {}\nX             {}\nS             {}\nlabels        {}\n\
-         code          up to {} features of {} bits\nedge half     {} KiB\ncorrelations  {}\n\n\
-         On {} held-out samples:",
-        manifest.id,
-        list(x),
-        list(side),
-        list(labels.iter().map(String::as_str).collect()),
-        quantiser.k,
-        quantiser.bits,
-        edge_bytes.div_ceil(1024),
-        correlations.join(" "),
-        manifest.validation.samples,
-    ))?;
-    output::scores(&manifest.validation)
+
+    let line =
+        |name: &str, text: &dyn std::fmt::Display| output::text(format_args!("{name:14}{text}"));
+    line("bundle", &manifest.id)?;
+    line("objective", &objective.as_str().unwrap_or_default())?;
+    for (name, columns) in [("X", &x), ("S", &side)] {
+        line(name, &describe(columns).join(&format!("\n{:14}", "")))?;
+    }
+    line("labels", &list(labels.iter().map(String::as_str)))?;
+    line("code", &format_args!("up to {} features of {} bits", quantiser.k, quantiser.bits))?;
+    line("edge half", &format_args!("{} KiB", edge_bytes.div_ceil(1024)))?;
+    if details.gains.is_empty() {
+        line("correlations", &figures(&manifest.correlations, 2))?;
+    } else {
+        line("gains", &figures(&details.gains, 3))?;
+    }
+    if let Some(held_out) = &details.held_out {
+        line("held out", held_out)?;
+    }
+    output::text(format_args!("\nOn {} held-out samples:", manifest.validation.samples))?;
+    output::scores(&manifest.validation, &verdict)
 }

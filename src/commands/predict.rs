@@ -6,8 +6,8 @@ use std::{
 use anyhow::Result;
 use sidewire_data::{KeyColumns, ReadOptions, Reader, Record, Time, Windows};
 use sidewire_model::{
-    Basis, Bundle, Decoder, Encoder, Half, Probabilities, ResultLine, Rung, RungOptions, Runtime,
-    RuntimeOptions,
+    Basis, Bundle, Decoder, Encoder, Half, Probabilities, Remarks, ResultLine, Rung, RungOptions,
+    Runtime, RuntimeOptions, Suspect,
 };
 
 /// Run both halves in one process, and print a result line for each row
@@ -45,7 +45,14 @@ const DEVICE: &str = "predict";
 struct Pending {
     x: Vec<f32>,
     side: Vec<f32>,
-    names: Vec<(String, Option<Time>)>,
+    about: Vec<About>,
+}
+
+/// What a sample's result line says besides the answer.
+struct About {
+    key: String,
+    time: Option<Time>,
+    suspect: Option<Suspect>,
 }
 
 struct Predictor {
@@ -62,30 +69,29 @@ struct Predictor {
 impl Predictor {
     fn take(&mut self, record: &Record) -> sidewire_data::Result<()> {
         let manifest = self.bundle.manifest();
-        let name = (
-            self.columns.key(record)?.unwrap_or(DEVICE.into()).into_owned(),
-            self.columns.sample_time(record)?,
-        );
+        let key = self.columns.key(record)?.unwrap_or(DEVICE.into()).into_owned();
+        let time = self.columns.sample_time(record)?;
         let side =
             if self.args.without_side { Vec::new() } else { manifest.side.encode_all([record])? };
-        manifest.x.encode(record, &mut self.pending.x)?;
+        let suspect = manifest.x.encode_and_judge(record, &mut self.pending.x)?;
         self.pending.side.extend(side);
-        self.pending.names.push(name);
+        self.pending.about.push(About { key, time, suspect });
         Ok(())
     }
 
     fn answer(&mut self) -> Result<()> {
-        let (Pending { x, side, names }, manifest) =
-            (std::mem::take(&mut self.pending), self.bundle.manifest());
-        let (codes, tables) =
-            (self.encoder.codes(&x, self.rung)?, self.decoder.side_tables(&side)?);
+        let Pending { x, side, about } = std::mem::take(&mut self.pending);
+        let manifest = self.bundle.manifest();
+        let codes = self.encoder.codes(&x, self.rung)?;
+        let tables = self.decoder.side_tables(&side)?;
         let codes = codes.chunks(manifest.quantiser.bytes(self.rung)).enumerate();
         let samples =
             codes.map(|(at, code)| Ok((manifest.quantiser.code(code, self.rung)?, tables.get(at))));
-        let (labels, mut lines) = (manifest.labels.values(), Vec::new());
-        for (posterior, (key, time)) in
-            self.decoder.decode(&samples.collect::<Result<Vec<_>>>()?)?.iter().zip(&names)
-        {
+        let posteriors = self.decoder.decode(&samples.collect::<Result<Vec<_>>>()?)?;
+
+        let labels = manifest.labels.values();
+        let mut lines = Vec::new();
+        for (posterior, About { key, time, suspect }) in posteriors.iter().zip(&about) {
             let (label, confidence) = posterior.best();
             let line = ResultLine {
                 device: DEVICE,
@@ -106,7 +112,7 @@ impl Predictor {
                 code: None,
                 cursor: None,
             };
-            line.write(&mut lines)?;
+            line.write_with(Remarks::new(None, *suspect), &mut lines)?;
             self.answered += 1;
         }
         Ok(io::stdout().write_all(&lines)?)
@@ -139,7 +145,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         match sample.and_then(|sample| sample.map_or(Ok(()), |sample| predictor.take(&sample))) {
             Err(error) if live => tracing::warn!("skipped {error}"),
             Err(error) => return predictor.answer().and(Err(error.into())),
-            Ok(()) if live || predictor.pending.names.len() >= 256 => predictor.answer()?,
+            Ok(()) if live || predictor.pending.about.len() >= 256 => predictor.answer()?,
             Ok(()) => {}
         }
     }

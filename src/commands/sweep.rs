@@ -1,8 +1,7 @@
 use std::path::PathBuf;
 
-use clap::ValueEnum;
 use prost::Message as _;
-use sidewire_learn::{Method, Plan};
+use sidewire_learn::{Sweep, SweepMethod};
 use sidewire_model::{Bits, Runtime, RuntimeOptions};
 use sidewire_proto::{
     Samples,
@@ -36,7 +35,7 @@ pub(crate) struct Args {
     seeds: Vec<u64>,
     /// Methods [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    methods: Vec<Method>,
+    methods: Vec<SweepMethod>,
     #[command(flatten)]
     task: TaskArgs,
     #[command(flatten)]
@@ -64,31 +63,26 @@ fn meter(payload: usize) -> [f64; 2] {
     })
 }
 
-fn or_default<T: Ord>(mut list: Vec<T>, default: impl Into<Vec<T>>) -> Vec<T> {
-    list.sort();
-    list.dedup();
-    if list.is_empty() { default.into() } else { list }
+/// Replaces the default with what was `given`, if anything was.
+fn choose<T: Ord>(default: &mut Vec<T>, mut given: Vec<T>) {
+    given.sort();
+    given.dedup();
+    if !given.is_empty() {
+        *default = given;
+    }
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.task.settings(args.ks.iter().copied().max())?;
-    let plan = Plan {
-        methods: or_default(args.methods, Method::value_variants()),
-        bits: or_default(args.bits, [settings.bits]),
-        seeds: or_default(args.seeds, [settings.seed]),
-        ks: args.ks,
-    };
-    let runtime =
-        if settings.backbone.is_some() { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
+    let mut sweep = Sweep::new(args.task.recipe(args.ks.iter().copied().max())?);
+    choose(&mut sweep.methods, args.methods);
+    choose(&mut sweep.bits, args.bits);
+    choose(&mut sweep.seeds, args.seeds);
+    choose(&mut sweep.ks, args.ks);
+    let has_backbone = sweep.recipe.settings.backbone.is_some();
+    let runtime = if has_backbone { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
+
     let (task, samples) = args.task.task()?;
-    let summary = sidewire_learn::sweep(
-        &task,
-        &samples.read(&args.test)?,
-        &settings,
-        &plan,
-        (&runtime, &meter),
-        &args.out,
-    )?;
+    let summary = sweep.run(&task, &samples.read(&args.test)?, &runtime, &meter, &args.out)?;
     output::table(&summary.table.header, summary.table.rows)?;
     output::text(format_args!(
         "\n{}\nThe report is {}",

@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
-use sidewire_learn::Settings;
-use sidewire_model::{Bits, Bundle, Objective, Runtime, RuntimeOptions};
+use sidewire_model::{Bits, Bundle, Runtime, RuntimeOptions, TrainingObjective};
 
 use crate::{commands::inspect, task::TaskArgs};
 
@@ -19,7 +18,7 @@ pub(crate) struct Args {
     bits: Option<Bits>,
     /// How the halves are trained [default: refined]
     #[arg(long)]
-    objective: Option<Objective>,
+    objective: Option<TrainingObjective>,
     /// One seed gives one bundle [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -33,17 +32,19 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let shared = args.task.settings(None)?;
-    let settings = Settings {
-        bits: args.bits.unwrap_or(shared.bits),
-        objective: args.objective.unwrap_or(shared.objective),
-        seed: args.seed.unwrap_or(shared.seed),
-        ..shared
-    };
+    let mut recipe = args.task.recipe(None)?;
+    recipe.objective = args.objective.unwrap_or(recipe.objective);
+    recipe.settings.bits = args.bits.unwrap_or(recipe.settings.bits);
+    recipe.settings.seed = args.seed.unwrap_or(recipe.settings.seed);
     Bundle::check_destination(&args.out)?;
-    let runtime =
-        if settings.backbone.is_some() { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
-    let bundle = sidewire_learn::train(&args.task.task()?.0, &settings, &runtime)?;
+    let runtime = if recipe.settings.backbone.is_some() {
+        Runtime::new(&args.runtime)?
+    } else {
+        Runtime::TRACT
+    };
+
+    let (task, _) = args.task.task()?;
+    let bundle = sidewire_learn::train_with(&task, &recipe, &runtime)?;
     bundle.save(&args.out)?;
     inspect::print(&bundle, args.json)
 }

@@ -8,8 +8,11 @@ mod classical;
 mod extractors;
 mod neural;
 mod oracles;
+mod suspects;
 mod sweep;
 mod training;
+mod validation;
+mod verdicts;
 
 /// The correlation of two series, without its sign.
 fn likeness(a: &[f64], b: &[f64]) -> f64 {

@@ -1,11 +1,11 @@
-//! `pic`, `hscore` and `cca` against spectra that are known exactly.
+//! `pic`, `hscore`, `cca` and `kcca` against spectra that are known exactly.
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rand_distr::StandardNormal;
 
 use crate::{
     likeness,
-    support::{Scratch, assert_near, numbers},
+    support::{Scratch, assert_near, has, numbers},
 };
 
 fn draw(
@@ -47,7 +47,7 @@ fn the_four_bit_channel_has_four_correlations_of_0_8() {
     for (name, seed) in [("train.csv", 1), ("test.csv", 2)] {
         draw(&scratch, name, "x1,y1,x2,y2,x3,y3,x4,y4", 50_000, seed, row);
     }
-    for method in ["pic", "hscore"] {
+    for method in ["pic", "hscore", "kcca"] {
         assert_near(
             &held_out(&scratch, &format!("--x x* --y y* --dims 4 --method {method}")),
             &[0.8; 4],
@@ -75,7 +75,7 @@ fn the_gaussian_pair_has_the_hermite_polynomials() {
     draw(&scratch, "new.csv", "x", 5000, 3, |rng| vec![normal(rng)]);
     let xs: Vec<f64> = scratch.read("new.csv").lines().filter_map(|x| x.parse().ok()).collect();
     let hermite: [fn(&f64) -> f64; 3] = [|x| *x, |x| x * x - 1.0, |x| x * x * x - 3.0 * x];
-    for method in ["pic", "hscore"] {
+    for method in ["pic", "hscore", "kcca"] {
         let found = held_out(
             &scratch,
             &format!("--x x --y y --weight weight --dims 4 --method {method} --out out"),
@@ -142,5 +142,39 @@ fn noise_is_called_significant_no_more_often_than_the_level_allows() {
         };
         let alarms = (0..40).filter(alarm).count();
         assert!(alarms < 7, "{method}: {alarms} of 40");
+    }
+}
+
+#[test]
+fn kcca_reads_sets_and_its_report_tells_twenty_classes_apart() {
+    let scratch = Scratch::new();
+    let rng = &mut StdRng::seed_from_u64(1);
+    let row = |n: usize| {
+        let items = [n % 20, 20 + n % 20 / 2, rng.random_range(30..90)]
+            .map(|item| format!("WM item {item}"));
+        serde_json::json!({"items": items, "size": normal(rng), "kind": format!("Class Of Warm {}", n % 20)})
+    };
+    scratch.write_lines("rows.jsonl", (0..1500).map(row));
+    let found = scratch
+        .ok("analyze rows.jsonl --x items,size --y kind --method kcca --out out --json")
+        .json();
+    assert_eq!(found["method"], "kcca");
+    assert_near(&numbers(&found["test_correlations"]), &[1.0; 6], 0.05);
+
+    // The saved graph gives what the analysis itself computed.
+    let placed = scratch.ok("project out rows.jsonl").lines();
+    let first = scratch.read("out/samples.csv").lines().nth(1).unwrap().to_owned();
+    let cells: Vec<&str> = first.split(',').collect();
+    let expected: Vec<f64> = cells[3..9].iter().map(|cell| cell.parse().unwrap()).collect();
+    assert_near(
+        &numbers(&placed[cells[0].parse::<usize>().unwrap() - 1]["standard"]),
+        &expected,
+        0.01,
+    );
+
+    if has("chromium --version") {
+        let seen = scratch.browse(&scratch.read("out/report.html"));
+        assert_eq!(seen["overlaps"], serde_json::json!([]));
+        assert_eq!(seen["faint_marks"], 20);
     }
 }

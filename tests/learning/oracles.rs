@@ -12,8 +12,8 @@ use crate::{
 const XS: usize = 10;
 const YS: usize = 4;
 
-/// Writes `counts.csv`. Returns the exact sigmas, and each mode's f(x).
-fn oracle(scratch: &Scratch, concentration: f64) -> (Vec<f64>, Vec<Vec<f64>>) {
+/// Writes `counts.csv`, and returns P as X by (S, Y).
+fn joint(scratch: &Scratch, concentration: f64) -> DMatrix<f64> {
     let (rng, mut counts) = (&mut StdRng::seed_from_u64(7), DMatrix::from_element(XS, 3 * YS, 1.0));
     let law = WeightedIndex::new(
         (0..counts.len()).map(|_| rng.sample(Gamma::new(concentration, 1.0).unwrap())),
@@ -23,8 +23,12 @@ fn oracle(scratch: &Scratch, concentration: f64) -> (Vec<f64>, Vec<Vec<f64>>) {
     let rows = (0..counts.len())
         .map(|at| format!("x{},s{},y{},{}", at % XS, at / XS / YS, at / XS % YS, counts[at]));
     scratch.write_lines("counts.csv", std::iter::once("x,s,y,count".into()).chain(rows));
+    &counts / counts.sum()
+}
 
-    let p: DMatrix<f64> = &counts / counts.sum();
+/// Writes `counts.csv`. Returns the exact sigmas, and each mode's f(x).
+fn oracle(scratch: &Scratch, concentration: f64) -> (Vec<f64>, Vec<Vec<f64>>) {
+    let p = joint(scratch, concentration);
     let (px, psy) = (p.column_sum(), p.row_sum());
     let residual = p.map_with_location(|x, sy, joint| {
         let markov = p.view((x, sy / YS * YS), (1, YS)).sum() * psy[sy]
@@ -89,5 +93,63 @@ fn the_paper_objective_learns_the_exact_modes() {
             let learnt: Vec<f64> = (0..XS).map(|x| f32::from_bits(feature(x)).into()).collect();
             assert!(likeness(&learnt, &f[mode]) > 0.98, "mode {mode} of {sigmas:?}: {learnt:?}");
         }
+    }
+}
+
+/// The most that `rank` features can gain in the conditional metric: the best approximation of
+/// P(y|x,s) - P(y|s) under the weights P(x,s), by alternating least squares.
+fn exact_gain(p: &DMatrix<f64>, rank: usize) -> f64 {
+    let weights = p.map_with_location(|x, sy, _| p.view((x, sy / YS * YS), (1, YS)).sum());
+    let residual = p.map_with_location(|x, sy, joint| {
+        joint / weights[(x, sy)] - p.column(sy).sum() / weights.column(sy).sum()
+    });
+    // The best factor for each column of `target`, given the other.
+    let fit = |other: &DMatrix<f64>, target: &DMatrix<f64>, weights: &DMatrix<f64>| {
+        let solve = |column: usize| {
+            let weighted = DMatrix::from_diagonal(&weights.column(column)) * other;
+            let inverse = (other.transpose() * &weighted).pseudo_inverse(1e-14).unwrap();
+            (inverse * weighted.transpose() * target.column(column)).transpose()
+        };
+        DMatrix::from_rows(&(0..target.ncols()).map(solve).collect::<Vec<_>>())
+    };
+    let start = residual.component_mul(&weights.map(f64::sqrt)).svd(true, false).u.unwrap();
+    let mut f = start.columns(0, rank).into_owned();
+    for _ in 0..200 {
+        f = fit(&fit(&f, &residual, &weights), &residual.transpose(), &weights.transpose());
+    }
+    let left = &residual - &f * fit(&f, &residual, &weights).transpose();
+    let size = |part: &DMatrix<f64>| part.component_mul(part).dot(&weights);
+    YS as f64 * (size(&residual) - size(&left))
+}
+
+#[test]
+fn the_conditional_objective_finds_the_exact_gains_and_at_full_rank_the_true_posterior() {
+    for concentration in [8.0, 0.3] {
+        let scratch = Scratch::new();
+        let p = joint(&scratch, concentration);
+        scratch.write(
+            "exact.toml",
+            "objective = 'conditional'\ndropout = 0\nweight-decay = 0\nwidth = 64\n",
+        );
+        let task = "counts.csv --x x --side s --label y --weight count --validation counts.csv";
+        let flags = "--config exact.toml --k 9 --bits 32 --effort 0.3 --out model --json";
+        let found = scratch.ok(&format!("train {task} {flags}")).json();
+        assert_eq!(found["objective"], "conditional");
+
+        let gains = numbers(&found["gains"]);
+        assert!(gains.is_sorted_by(|a, b| a + 1e-3 >= *b), "{gains:?}");
+        let exact: Vec<f64> = (1..=9).map(|rank| exact_gain(&p, rank)).collect();
+        let summed: Vec<f64> = (1..=9).map(|rank| gains[..rank].iter().sum()).collect();
+        assert_near(&summed, &exact, 0.03 * exact[8]);
+
+        // The file's rows go through P by columns.
+        let answers = scratch.ok("predict model counts.csv --probabilities").lines();
+        let mut error = 0.0;
+        for (at, answer) in answers.iter().enumerate() {
+            let given = p.view((at % XS, at / XS / YS * YS), (1, YS)).sum();
+            let found = answer["probabilities"][format!("y{}", at / XS % YS)].as_f64().unwrap();
+            error += given * (found - p[at] / given).abs() / YS as f64;
+        }
+        assert!(error < 0.01, "the posterior is {error} out");
     }
 }

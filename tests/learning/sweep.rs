@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
 use crate::{
     HOSTILE,
     support::{LANDSAT, QUICK, Scratch, has},
@@ -35,7 +37,7 @@ fn an_interrupted_sweep_resumes_and_its_report_reads_on_a_phone() {
         results.lines().skip(1).map(|row| row.split(',').collect()).collect();
     assert_eq!(
         (rows.len(), rows.iter().map(|row| row[0]).collect::<BTreeSet<_>>().len()),
-        (5 * 6 + 4, 9)
+        (7 * 6 + 5 + 4, 12)
     );
     scratch.ok(&format!("train train.csv {LANDSAT} {QUICK} --out model"));
     let deployed =
@@ -46,6 +48,7 @@ fn an_interrupted_sweep_resumes_and_its_report_reads_on_a_phone() {
     if has("chromium --version") {
         let seen = scratch.browse(&scratch.read("out/report.html"));
         assert_eq!((&seen["attacked"], &seen["overflow"]), (&false.into(), &false.into()));
+        assert_eq!(seen["overlaps"], serde_json::json!([]));
         assert_eq!((&seen["plots"], &seen["outside"]), (&4.into(), &0.into()));
         assert!(
             [HOSTILE[0], "Confusion matrix", "Uploading all"]
@@ -65,4 +68,55 @@ fn the_report_says_when_s_does_not_help() {
         .ok(&format!("sweep rows.csv --test rows.csv --x x --side s --label y {flags} {QUICK}"))
         .out;
     assert!(advice.contains("S does not help here"), "{advice}");
+}
+
+#[test]
+fn a_code_trained_with_s_beats_one_trained_without_on_every_seed() {
+    // The label is the sign of x1, and a noisy sign of x2. Without S the first is the better bit to
+    // send, but S knows that one already.
+    let scratch = Scratch::new();
+    let rng = &mut StdRng::seed_from_u64(1);
+    for name in ["rows.csv", "new.csv"] {
+        let row = |_| {
+            let [known, hidden] = [(); 2].map(|()| rng.random_range(-1.0..1.0));
+            let noisy_hidden = (hidden > 0.0) ^ rng.random_bool(0.1);
+            format!("{known},{hidden},{0},{0}-{noisy_hidden}", known > 0.0)
+        };
+        scratch.write_lines(name, std::iter::once("x1,x2,s,y".into()).chain((0..3000).map(row)));
+    }
+    let flags = "--methods refined,side_blind --k 1 --bits 1 --seeds 0,1 --effort 0.4 --out out";
+    scratch.ok(&format!("sweep rows.csv --test new.csv --x x* --side s --label y {flags} {QUICK}"));
+    let results = scratch.read("out/results.csv");
+    let accuracy = |start: &str| -> f64 {
+        let row = results.lines().find(|row| row.starts_with(start)).unwrap();
+        row.split(',').nth(6).unwrap().parse().unwrap()
+    };
+    for seed in 0..2 {
+        let ours = accuracy(&format!("refined,{seed},"));
+        assert!(ours > 0.85 && ours > accuracy(&format!("side_blind,{seed},")) + 0.1, "{results}");
+    }
+}
+
+#[test]
+fn a_trial_is_not_kept_once_an_image_or_the_program_has_changed() {
+    let scratch = Scratch::new();
+    let draw = |n: u8, level: u8| {
+        image::GrayImage::from_pixel(4, 4, [level].into())
+            .save(scratch.path(format!("{n}.png")))
+            .unwrap();
+    };
+    (0..40).for_each(|n| draw(n, n % 2 * 200 + n));
+    scratch.write_lines(
+        "rows.csv",
+        std::iter::once("path,y".into()).chain((0..40).map(|n| format!("{n}.png,{}", n % 2))),
+    );
+    let sweep = format!(
+        "sweep rows.csv --test rows.csv --x path --label y --methods x_only --effort 0.01 --out out {QUICK}"
+    );
+    scratch.ok(&sweep);
+    scratch.ok(&sweep).says(&["kept from an earlier run"]);
+    draw(7, 0);
+    scratch.ok(&sweep).says(&["x_only-seed-0: training"]);
+    let rebuilt = format!("cp \"$(which sidewire)\" rebuilt; echo >> rebuilt; ./rebuilt {sweep}");
+    scratch.shell(&rebuilt).ok().says(&["x_only-seed-0: training"]);
 }

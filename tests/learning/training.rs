@@ -28,12 +28,13 @@ fn one_seed_gives_one_bundle_on_any_number_of_threads() {
 }
 
 #[test]
-fn eval_counts_what_predict_prints_for_either_objective_and_any_width() {
+fn eval_counts_what_predict_prints_for_every_objective_and_any_width() {
     let scratch = Scratch::new();
     let truth = field(&scratch.rows(2000), "cover");
     for (flags, bytes) in [
         ("--side nir_* --bits 3", 2),
         ("--side nir_* --objective paper --bits 8", 5),
+        ("--side nir_* --objective conditional", 3),
         ("--bits 1", 1),
         ("--objective paper --bits 32", 20),
     ] {
@@ -81,7 +82,7 @@ found = run('head', code=np.hstack([features, np.ones_like(features)]), table=ru
 expected = [list(json.loads(line)['probabilities'].values()) for line in sys.stdin]
 np.testing.assert_allclose(found, expected, atol=1e-4)
 ");
-    for objective in ["refined", "paper"] {
+    for objective in ["refined", "conditional", "paper"] {
         scratch.ok(&format!(
             "train train.csv {LANDSAT} {QUICK} --bits 32 --objective {objective} --out model"
         ));

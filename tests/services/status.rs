@@ -12,7 +12,7 @@ fn the_status_page_shows_devices_as_text_and_fits_a_phone() {
     if has("chromium --version") {
         let seen = scratch.browse(&cloud.http("/", None, None).1);
         assert_eq!((&seen["attacked"], &seen["overflow"]), (&false.into(), &false.into()));
-        for words in [name, "Ready", "2000\t4000", "cotton crop", &scratch.id("model")] {
+        for words in [name, "Ready", "2000\t0\t4000", "cotton crop", &scratch.id("model")] {
             assert!(seen["text"].as_str().unwrap().contains(words), "{words} is not in {seen}");
         }
     }

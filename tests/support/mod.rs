@@ -227,6 +227,13 @@ impl Scratch {
             text: document.body.innerText, attacked: 'attacked' in window,
             plots: [...document.querySelectorAll('svg')].filter(svg => svg.getBoundingClientRect().width > 300).length,
             overflow: document.documentElement.scrollWidth > innerWidth,
+            faint_marks: new Set([...document.querySelectorAll('svg [opacity=\"0.55\"]')].map(mark =>
+                mark.tagName + mark.getAttribute('fill') + mark.getAttribute('stroke'))).size,
+            overlaps: [...document.querySelectorAll('svg')].flatMap(svg => {
+                const texts = [...svg.querySelectorAll('text')].filter(text => text.textContent.trim());
+                const meet = (a, b) => a.left < b.right && b.left < a.right && a.top + 1 < b.bottom && b.top + 1 < a.bottom;
+                return texts.filter((a, at) => texts.slice(0, at).some(b => meet(a.getBoundingClientRect(), b.getBoundingClientRect())));
+            }).map(text => text.textContent.trim()),
             outside: document.querySelectorAll('[src], link[href]').length}), '*'))</script>";
         self.write("page.html", format!("{html}{probe}"));
         self.write("phone.html", "<script>onmessage = seen => document.body.textContent = 'SEEN' + seen.data + 'SEEN'</script><body><iframe src=page.html width=375 height=700></iframe>");

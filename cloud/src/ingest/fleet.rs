@@ -25,6 +25,7 @@ pub(crate) struct Device {
     /// Its clock less the cloud's, in milliseconds.
     pub(crate) clock_error: i64,
     pub(crate) samples: u64,
+    pub(crate) suspects: u64,
     pub(crate) payload_bytes: u64,
     streams: Vec<CancellationToken>,
 }
@@ -75,6 +76,7 @@ impl Fleet {
                 last_seen,
                 clock_error,
                 samples: 0,
+                suspects: 0,
                 payload_bytes: 0,
                 streams: Vec::new(),
             }))
@@ -113,6 +115,7 @@ impl Presence {
         let mut device = lock(&self.device);
         device.last_seen = Time::now();
         device.samples += stored.samples;
+        device.suspects += stored.suspects;
         device.payload_bytes += stored.payload_bytes;
     }
 }

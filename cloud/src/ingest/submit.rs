@@ -41,6 +41,7 @@ pub(super) struct Submission {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Stored {
     pub(super) samples: u64,
+    pub(super) suspects: u64,
     pub(super) payload_bytes: u64,
 }
 
@@ -148,6 +149,7 @@ impl Submitter {
                     Admission::New => {
                         self.count(&run, sent_as, catalog);
                         stored.samples += run.batch.count() as u64;
+                        stored.suspects += run.batch.suspects.iter().flatten().count() as u64;
                         stored.payload_bytes += run.batch.codes.bytes.len() as u64;
                         receipt
                             .moved

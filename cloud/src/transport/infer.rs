@@ -10,7 +10,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use sidewire_data::Time;
-use sidewire_model::{Basis, BundleId, Probabilities};
+use sidewire_model::{Basis, BundleId, Probabilities, Suspect};
 use sidewire_service::delivery::Answers;
 use tokio_util::sync::CancellationToken;
 
@@ -65,6 +65,7 @@ struct CodeLine {
     key: Option<String>,
     side: Option<Box<RawValue>>,
     time: Option<Value>,
+    suspect: Option<Suspect>,
 }
 
 #[derive(Serialize)]
@@ -75,6 +76,8 @@ struct AnswerLine<'a> {
     k: u32,
     basis: Basis,
     probabilities: Probabilities<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspect: Option<Suspect>,
 }
 
 fn read_time(time: Value) -> Result<i64> {
@@ -107,6 +110,7 @@ pub(super) async fn code_line(
         k: answers.k,
         basis: answers.each[0].basis,
         probabilities: Probabilities(&answers.labels, &answers.probabilities),
+        suspect: line.suspect,
     };
     Ok(Json(line).into_response())
 }

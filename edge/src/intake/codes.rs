@@ -28,13 +28,16 @@ pub(crate) fn print_codes(path: &Path, options: &Options, model: &Arc<Model>) ->
             Err(error) => return Err(error.into()),
         }
         let sample = group.encode()?;
-        let line = json!({
+        let mut line = json!({
             "key": sample.keys.first().or(options.device.as_ref()),
             "time": Time::from_millis(sample.times[0]),
             "bundle": model.manifest.id,
             "k": sample.codes.k,
             "code": hex::encode(sample.codes.bytes),
         });
+        if let Some(Some(suspect)) = sample.suspects.first() {
+            line["suspect"] = suspect.name().into();
+        }
         writeln!(io::stdout(), "{line}")?;
         printed = true;
     }

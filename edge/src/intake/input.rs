@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use sidewire_data::{KeyColumns, Reader, Record, Result, Time, Windows};
+use sidewire_model::Suspect;
 use sidewire_service::delivery::{Batch, Codes};
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +20,7 @@ pub(super) struct Group {
     rows: Vec<f32>,
     times: Vec<i64>,
     keys: Vec<String>,
+    suspects: Vec<Option<Suspect>>,
 }
 
 /// The placement of two stretches of samples together, if the second follows the `count` of the first.
@@ -34,7 +36,14 @@ pub(super) fn joined(first: Placement, count: usize, second: Placement) -> Optio
 
 impl Group {
     pub(super) fn new(model: Arc<Model>, placement: Placement) -> Self {
-        Self { model, placement, rows: Vec::new(), times: Vec::new(), keys: Vec::new() }
+        Self {
+            model,
+            placement,
+            rows: Vec::new(),
+            times: Vec::new(),
+            keys: Vec::new(),
+            suspects: Vec::new(),
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -51,15 +60,19 @@ impl Group {
         self.rows.extend(next.rows);
         self.times.extend(next.times);
         self.keys.extend(next.keys);
+        self.suspects.extend(next.suspects);
         None
     }
 
     /// Runs f.
     pub(super) fn encode(self) -> sidewire_model::Result<Batch> {
-        let Self { model, rows, times, keys, .. } = self;
+        let Self { model, rows, times, keys, mut suspects, .. } = self;
+        if suspects.iter().all(Option::is_none) {
+            suspects.clear();
+        }
         let codes =
             Codes { k: model.rung.k() as u32, bytes: model.encoder.codes(&rows, model.rung)? };
-        Ok(Batch { keys, ..Batch::new(model.origin, codes, times) })
+        Ok(Batch { keys, suspects, ..Batch::new(model.origin, codes, times) })
     }
 }
 
@@ -125,7 +138,8 @@ impl Input {
     pub(super) fn add(&self, record: &Record, group: &mut Group) -> Result<()> {
         let key = self.columns.key(record)?;
         let time = self.columns.sample_time(record)?;
-        group.model.manifest.x.encode(record, &mut group.rows)?;
+        let suspect = group.model.manifest.x.encode_and_judge(record, &mut group.rows)?;
+        group.suspects.push(suspect);
         group.keys.extend(key.map(|key| key.into_owned()));
         group.times.push(time.unwrap_or_else(Time::now).millis());
         if let Placement::File(taken) = &mut group.placement {

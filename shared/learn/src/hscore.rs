@@ -13,7 +13,7 @@
 
 use candle_core::{Result, Tensor, bail};
 
-use crate::nn::tensor;
+use crate::layers::tensor;
 
 /// Which prefixes of the features are scored, and with what weights.
 #[derive(Debug, Clone)]
@@ -56,9 +56,11 @@ impl Nesting {
         if rows < 2 {
             bail!("the H-score needs a batch of at least 2 rows");
         }
-        let (n, w) = (rows as f64, &self.weights);
+        let n = rows as f64;
+        let w = &self.weights;
         let overlap = w.iter().flat_map(|a| w.iter().map(|b| a.min(*b))).collect();
-        let (overlap, w) = (tensor(overlap, (k, k))?, tensor(w.clone(), k)?);
+        let overlap = tensor(overlap, (k, k))?;
+        let w = tensor(w.clone(), k)?;
         let gram = |x: &Tensor| x.t()?.matmul(x);
 
         let paired = (f * g)?;

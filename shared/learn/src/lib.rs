@@ -1,39 +1,35 @@
 //! Objectives, networks, training, export, sweeps and analysis.
 //!
-//! [`train`] turns a [`Task`] into a bundle. [`Nesting`] is the H-score family itself.
+//! [`train_with`] turns a [`Task`] into a bundle. [`Nesting`] is the paper's H-score family.
+//!
+//! Imports run one way: `pipeline`, `sweep` and `analysis`; `stages`; `evaluate`; `data`, `target`
+//! and `extractors`; `layers`; `export`.
 
 mod analysis;
-mod blend;
-mod classifier;
-mod columns;
+mod data;
 mod error;
 mod evaluate;
-mod fit;
-mod front;
+mod export;
+mod extractors;
 mod hscore;
+mod layers;
 mod linear;
-mod modes;
-mod nn;
-mod onnx;
-mod paper;
-mod refined;
+mod pipeline;
 mod report;
-mod rows;
 mod settings;
-mod study;
+mod stages;
 mod sweep;
-mod task;
-mod teacher;
-mod tower;
+mod target;
 
 pub use analysis::{
     Analysis, Category, ChiSquared, Coordinates, Estimator, Exact, Function, Information, Question,
 };
+pub use data::{Task, Validation};
 pub use error::{Error, Result};
-pub use evaluate::evaluate;
+pub use evaluate::{Evaluation, Verdict, evaluate};
 pub use hscore::Nesting;
+pub use pipeline::{train, train_with};
 pub use report::TextTable;
-pub use settings::{LetterCase, Settings};
-pub use study::{train, train_beside_x_alone};
-pub use sweep::{Meter, Method, Plan, Summary, sweep};
-pub use task::{Task, Validation};
+pub use settings::{LetterCase, Recipe, Settings};
+pub use sweep::{Meter, Method, Plan, Summary, Sweep, SweepMethod, sweep, train_beside_x_alone};
+pub use target::ClassScore;

@@ -2,7 +2,7 @@
 
 use nalgebra::{DMatrix, DVector};
 
-use crate::nn::tensor;
+use crate::layers::tensor;
 
 pub(crate) type Matrix = DMatrix<f64>;
 
@@ -35,8 +35,9 @@ pub(crate) struct Centred {
 impl Centred {
     pub(crate) fn new(values: &[f32], weights: &[f64]) -> Self {
         let shares = DVector::from_column_slice(weights) / weights.iter().sum::<f64>();
-        let (mut rows, roots, mut mean) =
-            (matrix(values, values.len() / weights.len()), shares.map(f64::sqrt), Vec::new());
+        let roots = shares.map(f64::sqrt);
+        let mut rows = matrix(values, values.len() / weights.len());
+        let mut mean = Vec::new();
         for mut column in rows.column_iter_mut() {
             let centre = column.dot(&shares);
             column.add_scalar_mut(-centre);
@@ -61,13 +62,24 @@ impl Centred {
     }
 }
 
-/// The rotations that give canonical variates, and their correlations. The sign of each is such
-/// that f is skewed to the right.
-pub(crate) fn canonical(f: &Centred, g: &Centred, most: usize) -> (Matrix, Matrix, Vec<f64>) {
-    let (wf, wg) = (f.whitening(), g.whitening());
+/// The maps that give canonical variates, and their correlations, largest first.
+pub(crate) struct Canonical {
+    pub(crate) for_f: Matrix,
+    pub(crate) for_g: Matrix,
+    pub(crate) sigmas: Vec<f64>,
+}
+
+/// The sign of each variate is such that f is skewed to the right.
+pub(crate) fn canonical(f: &Centred, g: &Centred, most: usize) -> Canonical {
+    let wf = f.whitening();
+    let wg = g.whitening();
     let dims = most.min(wf.ncols()).min(wg.ncols());
     if dims == 0 {
-        return (Matrix::zeros(wf.nrows(), 0), Matrix::zeros(wg.nrows(), 0), Vec::new());
+        return Canonical {
+            for_f: Matrix::zeros(wf.nrows(), 0),
+            for_g: Matrix::zeros(wg.nrows(), 0),
+            sigmas: Vec::new(),
+        };
     }
     let cross = wf.transpose() * f.covariance(g) * &wg;
     let (inertias, u) = eigen(&cross * cross.transpose());
@@ -77,5 +89,38 @@ pub(crate) fn canonical(f: &Centred, g: &Centred, most: usize) -> (Matrix, Matri
     let u = u.columns(0, dims).map_with_location(|_, mode, value| value * skews[mode].signum());
     let v =
         (cross.transpose() * &u).map_with_location(|_, mode, value| value / sigmas[mode].max(1e-9));
-    (wf * u, wg * v, sigmas)
+    Canonical { for_f: wf * u, for_g: wg * v, sigmas }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Spread {
+    pub(crate) mean: f64,
+    pub(crate) deviation: f64,
+}
+
+/// The weighted mean and deviation of each column.
+pub(crate) fn spreads(values: &[f32], weights: &[f64]) -> Vec<Spread> {
+    let width = values.len() / weights.len();
+    let total: f64 = weights.iter().sum();
+    let average = |term: &dyn Fn(&[f32]) -> f64| {
+        values.chunks(width).zip(weights).map(|(row, w)| w * term(row)).sum::<f64>() / total
+    };
+    let column = |at: usize| {
+        let mean = average(&|row| row[at].into());
+        Spread { mean, deviation: average(&|row| (f64::from(row[at]) - mean).powi(2)).sqrt() }
+    };
+    (0..width).map(column).collect()
+}
+
+/// The weighted correlation of each column of `f` with the same column of `g`, or 0 if either is
+/// constant.
+pub(crate) fn correlations(f: &[f32], g: &[f32], weights: &[f64]) -> Vec<f64> {
+    let products: Vec<f32> = f.iter().zip(g).map(|(f, g)| f * g).collect();
+    let [f, g, products] = [f, g, &products].map(|values| spreads(values, weights));
+    let correlation = |column: usize| {
+        let scale = f[column].deviation * g[column].deviation;
+        let covariance = products[column].mean - f[column].mean * g[column].mean;
+        if scale > 1e-12 { (covariance / scale).clamp(-1.0, 1.0) } else { 0.0 }
+    };
+    (0..f.len()).map(correlation).collect()
 }

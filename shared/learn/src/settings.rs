@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use sidewire_data::limits;
-use sidewire_model::{Bits, Objective};
+use sidewire_model::{Bits, Objective, TrainingObjective};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Whether spellings that differ only in letter case are one category.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -25,11 +25,11 @@ pub enum LetterCase {
 pub struct Settings {
     /// Features in the whole code.
     pub k: usize,
-    /// Features that take up what X and S share.
+    /// Features that take up what X and S share, in the paper's H-score.
     pub k_bar: Option<usize>,
     /// Bits for each feature.
     pub bits: Bits,
-    /// How the halves are trained.
+    /// How the halves are trained, unless a [`Recipe`] says otherwise.
     pub objective: Objective,
     /// One seed gives one bundle.
     pub seed: u64,
@@ -124,5 +124,25 @@ impl Settings {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+/// All that decides how a task is trained.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Recipe {
+    /// The sizes and rates.
+    pub settings: Settings,
+    /// How the halves are trained.
+    pub objective: TrainingObjective,
+    /// The column of times. With it, stretches of time are held out.
+    pub time: Option<String>,
+    /// The column of keys that kept the task's windows apart.
+    pub key: Option<String>,
+}
+
+impl From<Settings> for Recipe {
+    fn from(settings: Settings) -> Self {
+        Self { objective: settings.objective.into(), settings, time: None, key: None }
     }
 }

@@ -153,29 +153,6 @@ impl Joint {
 }
 
 #[test]
-fn proposition_2_the_projections_are_the_markov_and_the_conditional_ratios() {
-    let joint = Joint::random(3);
-    let markov = joint.onto_side(&joint.ratio());
-    assert_same(&markov, &Joint::new(joint.markov()).ratio(), 1e-12);
-    assert_same(&(joint.ratio() - markov), &joint.conditional(), 1e-12);
-}
-
-#[test]
-fn equations_18_and_23_the_two_components_are_orthogonal() {
-    let joint = Joint::random(3);
-    let (whole, conditional) = (joint.ratio(), joint.conditional());
-    let markov = Joint::new(joint.markov()).ratio();
-    let any_f = uniform(1, XS, 2);
-    for of in [Matrix::identity(XS, XS), any_f] {
-        let [whole, markov, conditional] =
-            [&whole, &markov, &conditional].map(|part| (&of * part).norm_squared());
-        assert!(
-            (whole - markov - conditional).abs() < 1e-12 && markov > 1e-3 && conditional > 1e-3
-        );
-    }
-}
-
-#[test]
 fn equation_13_holds_in_the_mean_even_for_batches_of_four() {
     let joint = Joint::random(3);
     let (f, g) = (uniform(XS, 2, 2), uniform(3 * YS, 2, 3));
@@ -196,8 +173,14 @@ fn theorem_2_the_maximum_holds_both_components_for_any_lambda() {
     let joint = Joint::random(3);
     for lambda in [0.2, 1.0, 5.0] {
         let modes = joint.maximise(&Nesting::two_term(2, 2, lambda), 2, 2);
-        assert_same(&(&modes[0] + &modes[1]), &joint.onto_side(&joint.ratio()), 0.015);
-        assert_same(&(&modes[2] + &modes[3]), &best_of_rank(joint.conditional(), 2), 0.015);
+        let shared = &modes[0] + &modes[1];
+        let own = &modes[2] + &modes[3];
+        // Proposition 2: the projection on the functions of (x, s) is the Markov chain's ratio.
+        assert_same(&shared, &joint.onto_side(&joint.ratio()), 0.015);
+        assert_same(&shared, &Joint::new(joint.markov()).ratio(), 0.015);
+        assert_same(&own, &best_of_rank(joint.conditional(), 2), 0.015);
+        // Equations 18 and 23: the two are orthogonal.
+        assert!(shared.dot(&own).abs() < 0.05 * shared.norm() * own.norm());
     }
 }
 

@@ -7,7 +7,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{BundleId, Description, Error, Manifest, Result};
+use crate::{BundleId, Description, Details, Error, Manifest, Result};
 
 const MANIFEST: &str = "manifest.json";
 pub(crate) const EDGE: &str = "edge.onnx";
@@ -56,10 +56,19 @@ pub struct Bundle {
 impl Bundle {
     /// A new bundle.
     pub fn new(description: Description, graphs: Graphs) -> Result<Self> {
+        Self::with_details(description, Details::default(), graphs)
+    }
+
+    /// A new bundle that says more about its training.
+    pub fn with_details(
+        description: Description,
+        details: Details,
+        graphs: Graphs,
+    ) -> Result<Self> {
         let Graphs { edge, code_head, side, head } = graphs;
         let graphs = [(EDGE, edge), (CODE_HEAD, code_head), (SIDE, side), (HEAD, head)];
         let mut files = BTreeMap::from(graphs.map(|(name, bytes)| (name.to_owned(), bytes)));
-        let manifest = Manifest::write(description, &files)?;
+        let manifest = Manifest::write(description, details, &files)?;
         files.insert(MANIFEST.to_owned(), manifest.into_bytes());
         Self::from_files(files, Half::Both, "the new bundle")
     }

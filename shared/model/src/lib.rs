@@ -8,6 +8,7 @@ mod code;
 mod decoder;
 mod encoder;
 mod error;
+mod expected;
 mod id;
 mod line;
 mod manifest;
@@ -19,8 +20,11 @@ pub use code::{Bits, Code, Quantiser, Rung, RungOptions};
 pub use decoder::{CodeHead, Decoder, Posterior, SideTable};
 pub use encoder::Encoder;
 pub use error::{Error, Result};
+pub use expected::Expected;
 pub use id::{BundleId, EncoderId};
 pub use line::{Basis, Probabilities, Remarks, ResultLine, Suspect};
-pub use manifest::{Description, Manifest, Objective, RungScore, Scores};
+pub use manifest::{
+    Description, Details, Manifest, Objective, RungScore, Scores, TrainingObjective,
+};
 pub use runtime::{Graph, Runtime, RuntimeKind, RuntimeOptions};
 pub use schema::{Field, Kind, Schema};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use sidewire_data::Time;
 
 use crate::BundleId;
@@ -42,7 +42,8 @@ impl Serialize for Basis {
 }
 
 /// Why a sample's X is unlike the training rows, so that its answer should not be trusted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Suspect {
     /// A value is missing where training had none missing.

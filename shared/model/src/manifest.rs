@@ -11,7 +11,7 @@ use crate::{BundleId, EncoderId, Error, Quantiser, Result, Schema, id::hash_of};
 /// The newest bundle format that this program reads, and the one that it writes.
 const FORMAT_VERSION: u32 = 1;
 
-/// How the two halves were trained, and so which rule the head applies.
+/// Which rule the head applies. [`TrainingObjective`] says how the halves were trained.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Objective {
@@ -20,6 +20,60 @@ pub enum Objective {
     Refined,
     /// The nested H-score alone, with the rule P(y|s) (1 + f.g)
     Paper,
+}
+
+/// How the two halves are trained.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TrainingObjective {
+    /// The conditional H-score, then likelihood through the quantiser. The most accurate
+    #[default]
+    Refined,
+    /// The nested H-score in the conditional metric, with a linear rule and ordered features
+    Conditional,
+    /// The paper's nested H-score alone, with the rule P(y|s) (1 + f.g)
+    Paper,
+}
+
+impl From<Objective> for TrainingObjective {
+    fn from(objective: Objective) -> Self {
+        match objective {
+            Objective::Refined => Self::Refined,
+            Objective::Paper => Self::Paper,
+        }
+    }
+}
+
+impl TrainingObjective {
+    /// The rule that the head applies. `conditional` keeps the paper's linear one.
+    pub fn rule(self) -> Objective {
+        match self {
+            Self::Refined => Objective::Refined,
+            Self::Conditional | Self::Paper => Objective::Paper,
+        }
+    }
+}
+
+/// What a manifest tells people besides its [`Description`]. Running a bundle needs none of it,
+/// and a bundle from the first release has none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Details {
+    /// How the halves were trained.
+    pub objective: Option<TrainingObjective>,
+    /// What each feature of the H-score stage adds on held-out rows: the fall in the Brier score,
+    /// times the number of classes.
+    pub gains: Vec<f64>,
+    /// Which rows were held out, in words.
+    pub held_out: Option<String>,
+    /// The share of the commonest label among the held-out rows.
+    pub chance: Option<f64>,
+    /// What first reads each column of X.
+    pub x_extractors: Vec<String>,
+    /// What first reads each column of S.
+    pub side_extractors: Vec<String>,
 }
 
 /// How well one rung does on labelled rows.
@@ -84,6 +138,9 @@ pub struct Manifest {
     /// What the graphs read and mean.
     #[serde(flatten)]
     pub description: Description,
+    /// More about its training.
+    #[serde(default)]
+    pub details: Details,
     files: BTreeMap<String, String>,
 }
 
@@ -110,10 +167,12 @@ impl Manifest {
     /// The text of the manifest for these files.
     pub(crate) fn write(
         description: Description,
+        details: Details,
         files: &BTreeMap<String, Vec<u8>>,
     ) -> Result<String> {
         let files = files.iter().map(|(name, bytes)| (name.clone(), digest(bytes))).collect();
-        let manifest = Self { format_version: FORMAT_VERSION, id: BundleId(0), description, files };
+        let manifest =
+            Self { format_version: FORMAT_VERSION, id: BundleId(0), description, details, files };
         let text =
             serde_json::to_string_pretty(&manifest).map_err(|e| Error::bundle("manifest", e))?;
         let text = text + "\n";
@@ -147,6 +206,11 @@ impl Manifest {
             return Err(damaged(&"its k, labels or window are outside the limits"));
         }
         Ok(manifest)
+    }
+
+    /// How the halves were trained.
+    pub fn training_objective(&self) -> TrainingObjective {
+        self.details.objective.unwrap_or(self.objective.into())
     }
 
     /// Names everything that turns a record into a code: the columns of X, f and the quantiser.

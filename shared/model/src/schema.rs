@@ -5,6 +5,8 @@ use std::{borrow::Cow, sync::OnceLock};
 use serde::{Deserialize, Serialize};
 use sidewire_data::{Array, Cell, Record, Result, Vocabulary};
 
+use crate::{Expected, Suspect};
+
 /// What a column holds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -40,6 +42,20 @@ pub enum Kind {
     },
 }
 
+impl Kind {
+    /// The name in a manifest.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Number => "number",
+            Self::Category { .. } => "category",
+            Self::Set { .. } => "set",
+            Self::Array { .. } => "array",
+            Self::Readings { .. } => "readings",
+            Self::Image { .. } => "image",
+        }
+    }
+}
+
 /// One input column.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Field {
@@ -50,6 +66,9 @@ pub struct Field {
     pub kind: Kind,
     /// Some training rows had no value, so a JSON record may leave the column out.
     pub optional: bool,
+    /// The values that are not suspect. Only columns of X have them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Expected>,
     #[serde(skip)]
     warned: OnceLock<()>,
 }
@@ -57,7 +76,7 @@ pub struct Field {
 impl Field {
     /// A field for `column`.
     pub fn new(column: &str, kind: Kind, optional: bool) -> Self {
-        Self { column: column.to_owned(), kind, optional, warned: OnceLock::new() }
+        Self { column: column.to_owned(), kind, optional, expected: None, warned: OnceLock::new() }
     }
 
     /// The numbers that the field takes in a row.
@@ -94,6 +113,22 @@ impl Field {
             });
         }
         position.map(|position| first + position)
+    }
+
+    /// `values` are what [`Self::encode`] made of `record`.
+    fn judge(&self, record: &Record, values: &[f32]) -> Option<Suspect> {
+        let is_missing = match self.kind {
+            Kind::Number => values[0].is_nan(),
+            // A missing category is encoded as an unseen one, and a missing set as an empty one.
+            Kind::Category { .. } | Kind::Set { .. } if values[0] == 0.0 => {
+                self.cell(record).is_ok_and(|cell| cell.is_missing())
+            }
+            _ => false,
+        };
+        if is_missing && !self.optional {
+            return Some(Suspect::Missing);
+        }
+        self.expected.as_ref()?.judge(values)
     }
 
     fn encode(&self, record: &Record, first_token: usize, out: &mut Vec<f32>) -> Result<()> {
@@ -162,13 +197,30 @@ impl Schema {
 
     /// Appends the record's row to `out`, which is left as it was on an error.
     pub fn encode(&self, record: &Record, out: &mut Vec<f32>) -> Result<()> {
-        let (start, mut first_token) = (out.len(), 1);
+        let start = out.len();
+        let mut first_token = 1;
         for field in &self.fields {
             field.encode(record, first_token, out).inspect_err(|_| out.truncate(start))?;
             first_token += field.tokens().len();
         }
         out.resize(out.len().max(start + 1), 0.0);
         Ok(())
+    }
+
+    /// As [`Self::encode`], and says why the record is unlike the training rows, if it is.
+    pub fn encode_and_judge(&self, record: &Record, out: &mut Vec<f32>) -> Result<Option<Suspect>> {
+        let mut start = out.len();
+        self.encode(record, out)?;
+        let mut found = None;
+        for field in &self.fields {
+            let end = start + field.width();
+            match field.judge(record, &out[start..end]) {
+                Some(Suspect::Missing) => return Ok(Some(Suspect::Missing)),
+                mark => found = found.or(mark),
+            }
+            start = end;
+        }
+        Ok(found)
     }
 
     /// The rows of all `records`, one after another.

@@ -12,7 +12,12 @@ use super::{
     report,
     svd::{Modes, Points, decompose},
 };
-use crate::{Error, Result, Settings, TextTable, nn::Rng, report::Folder, rows::Rows};
+use crate::{
+    Error, Result, Settings, TextTable,
+    data::{Partition, Rows},
+    layers::Rng,
+    report::Folder,
+};
 
 const USUAL_DIMS: usize = 10;
 const HELD_OUT: f64 = 0.3;
@@ -139,7 +144,7 @@ fn on_cells(modes: &Modes, cells: &[Cell]) -> HeldOut {
 /// Cells to fit on again and cells to test on. Shares, unlike counts, cannot be divided.
 fn divided(cells: &[Cell], rng: &mut Rng) -> Option<[Vec<Cell>; 2]> {
     let rows: Rows = cells.iter().map(|cell| cell.1).enumerate().collect();
-    let (fit, held) = rows
+    let Partition { kept: fit, held } = rows
         .weights
         .iter()
         .all(|count| count.fract() == 0.0)

@@ -7,7 +7,7 @@ use sidewire_data::{Record, Vocabulary};
 use sidewire_model::{Graph, Runtime, Schema};
 
 use super::{Category, counts::joint};
-use crate::{Error, Result, onnx::Builder, report::Folder};
+use crate::{Error, Result, export::Builder, report::Folder};
 
 /// It also marks a directory as an analysis.
 pub(super) const FILE: &str = "functions.json";

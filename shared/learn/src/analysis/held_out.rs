@@ -3,7 +3,7 @@
 use rand::{RngExt, seq::SliceRandom};
 use rand_distr::Binomial;
 
-use crate::{modes::correlations, nn::Rng};
+use crate::{layers::Rng, linear::correlations};
 
 const PERMUTATIONS: usize = 999;
 /// Past this many samples, the test takes a random part.

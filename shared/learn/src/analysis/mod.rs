@@ -9,13 +9,16 @@ use crate::{Error, Result, Settings, TextTable, report::Folder};
 
 mod counts;
 mod exact;
+mod fitted;
 mod functions;
 mod held_out;
+mod kernel;
+mod mapping;
 mod neural;
 mod pic;
 mod report;
-mod samples;
 mod svd;
+mod variables;
 
 pub use exact::{Category, ChiSquared, Exact, Information};
 pub use functions::{Coordinates, Function};
@@ -37,8 +40,34 @@ pub enum Estimator {
     Pic,
     /// Networks, by the nested H-score
     Hscore,
+    /// Canonical correlation analysis. [`Question::method_name`] tells whether it had a kernel
+    Cca,
+}
+
+/// What `--method` names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Technique {
+    /// Exact, for categories
+    Svd,
+    /// Networks, by the principal inertia components loss
+    Pic,
+    /// Networks, by the nested H-score
+    Hscore,
     /// Linear: canonical correlation analysis
     Cca,
+    /// Canonical correlation analysis with a Gaussian kernel, of low rank
+    Kcca,
+}
+
+impl Technique {
+    fn estimator(self) -> Estimator {
+        match self {
+            Self::Svd => Estimator::Svd,
+            Self::Pic => Estimator::Pic,
+            Self::Hscore => Estimator::Hscore,
+            Self::Cca | Self::Kcca => Estimator::Cca,
+        }
+    }
 }
 
 /// What to analyse.
@@ -60,7 +89,7 @@ pub struct Question {
     crosstab: bool,
     /// [default: by the columns' types]
     #[arg(long)]
-    method: Option<Estimator>,
+    method: Option<Technique>,
     /// Dimensions to find [default: all for svd, with coordinates for 10; else up to 6]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     dims: Option<u16>,
@@ -158,6 +187,17 @@ fn holds_categories(records: &[Record], column: &str) -> bool {
 }
 
 impl Question {
+    /// The name, as `--method` spells it, of the method that gave `analysis`.
+    pub fn method_name(&self, analysis: &Analysis) -> &'static str {
+        match analysis.method {
+            Estimator::Svd => "svd",
+            Estimator::Pic => "pic",
+            Estimator::Hscore => "hscore",
+            Estimator::Cca if self.method == Some(Technique::Kcca) => "kcca",
+            Estimator::Cca => "cca",
+        }
+    }
+
     fn roles(&self, table: &Table) -> Result<Roles> {
         let [x, side, y] = [&self.x, &self.side, &self.y]
             .map(|list| list.as_deref().map_or(Ok(Vec::new()), |list| table.select(list)));
@@ -170,7 +210,7 @@ impl Question {
         Ok(roles)
     }
 
-    fn choose(&self, start: &Table, roles: &Roles, settings: &Settings) -> Estimator {
+    fn choose(&self, start: &Table, roles: &Roles, settings: &Settings) -> Technique {
         let named = settings
             .categorical
             .as_deref()
@@ -187,12 +227,12 @@ impl Question {
             .flatten()
             .all(|column| named.contains(column) || holds_categories(records, column));
         let (method, why) = match (categorical && roles.iter().all(repeats), self.side.is_some()) {
-            (true, _) => (Estimator::Svd, "svd, as every column holds categories"),
+            (true, _) => (Technique::Svd, "svd, as every column holds categories"),
             (false, false) => {
-                (Estimator::Pic, "pic, as the columns hold more than a few categories")
+                (Technique::Pic, "pic, as the columns hold more than a few categories")
             }
             (false, true) => (
-                Estimator::Hscore,
+                Technique::Hscore,
                 "hscore, as there is an S and the columns hold more than a few categories",
             ),
         };
@@ -206,7 +246,7 @@ impl Question {
             self.out.as_deref().map(|out| Folder::claim(out, functions::FILE)).transpose()?;
         let table = |path: &PathBuf| Table::read(path, read);
         if self.crosstab {
-            if self.method.is_some_and(|method| method != Estimator::Svd) {
+            if self.method.is_some_and(|method| method != Technique::Svd) {
                 return Err(Error::Setting("--crosstab holds counts, so its method is svd".into()));
             }
             let crosstab = |path| Counts::of_crosstab(&table(path)?, settings);
@@ -223,7 +263,7 @@ impl Question {
         let start = Table::take(&mut reader, PEEK, read)?;
         let roles = self.roles(&start)?;
         let method = self.method.unwrap_or_else(|| self.choose(&start, &roles, settings));
-        if method == Estimator::Svd {
+        if method == Technique::Svd {
             let count = |name: &str, records: &mut dyn Iterator<Item = _>| {
                 Counts::of_records(name, records, &roles, self.weight.as_deref(), settings)
             };
@@ -234,27 +274,22 @@ impl Question {
                 .map(|path| count(&path.display().to_string(), &mut Reader::open(path, read)?));
             return exact::analyse(self, all, test.transpose()?, settings, folder.as_ref());
         }
-        if self.side.is_some() && method != Estimator::Hscore {
+        if self.side.is_some() && method != Technique::Hscore {
             return Err(Error::Setting("--side needs --method svd or hscore".into()));
         }
         if !self.supplementary.is_empty() {
             return Err(Error::Setting("--supplementary needs --method svd. `sidewire project` places new rows for any method".into()));
         }
         let whole = start.and_the_rest(reader, read)?;
-        let samples = samples::Samples::new(
-            self,
-            method,
-            (whole, self.test.as_ref().map(table).transpose()?),
-            roles,
-            settings,
-        )?;
-        neural::analyse(self, method, &samples, settings, folder.as_ref())
+        let test = self.test.as_ref().map(table).transpose()?;
+        let variables = variables::Variables::new(self, method, whole, test, roles, settings)?;
+        neural::analyse(self, method, &variables, settings, folder.as_ref())
     }
 
     /// The dimensions to find, where there are `rank` and `usual` is the default.
     fn dims_within(&self, rank: usize, usual: usize) -> Result<usize> {
         let hint = match self.method {
-            Some(Estimator::Cca) => {
+            Some(Technique::Cca) => {
                 ". For cca a column of numbers is one dimension, unless --categorical names it"
             }
             _ => "",

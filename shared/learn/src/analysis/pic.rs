@@ -10,8 +10,8 @@
 use candle_core::{Result, Tensor};
 
 use crate::{
+    layers::values,
     linear::{Matrix, eigen, matrix, to_tensor},
-    nn::values,
 };
 
 const RIDGE: f64 = 1e-4;
@@ -49,7 +49,7 @@ mod tests {
     use rand::SeedableRng;
 
     use super::*;
-    use crate::nn::{Rng, gradients, random};
+    use crate::layers::{Rng, gradients, random};
 
     #[test]
     fn the_loss_matches_finite_differences_and_stays_finite_below_its_rank() {

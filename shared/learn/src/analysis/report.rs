@@ -3,18 +3,19 @@
 use sidewire_model::Kind;
 
 use super::{
-    Analysis, Category, Exact, Question, held_out::LEVEL, neural::Fitted, samples::Samples,
+    Analysis, Category, Exact, Question, fitted::Fitted, held_out::LEVEL, variables::Variables,
 };
 use crate::{
     Result, TextTable,
-    report::{Folder, Mark, Page, Plot, Section, Series},
+    data::Rows,
+    report::{Folder, Ink, Mark, Plot, Report, Section, Series},
 };
 
 const MODES_SHOWN: usize = 20;
 const LABELS_SHOWN: usize = 30;
 const POINTS_SHOWN: usize = 1500;
 /// More classes than this have no colours of their own.
-const COLOURED_CLASSES: usize = 30;
+const COLOURED_CLASSES: usize = 40;
 /// An item in fewer rows has no reliable place.
 const ITEM_ROWS: f64 = 10.0;
 
@@ -107,7 +108,7 @@ fn write(
             (1..).map(f64::from).zip(values.iter().copied()).take(MODES_SHOWN),
         )
     };
-    let zero = Series { colour_of: Some(11), ..Series::new("", Mark::Level, [(1.0, 0.0)]) };
+    let zero = Series { ink: Ink::Grey, ..Series::new("", Mark::Level, [(1.0, 0.0)]) };
     let scree = Plot::new(
         "dimension",
         "correlation, σ",
@@ -133,11 +134,11 @@ fn write(
         "{}, {} samples, by {}.{}",
         question.data.display(),
         analysis.samples,
-        format!("{:?}", analysis.method).to_lowercase(),
+        question.method_name(analysis),
         roles.concat()
     );
     folder.write_csv("dimensions.csv", &dimensions(analysis, usize::MAX))?;
-    folder.write_page(&Page { title: "Correspondence analysis", subject, finding, sections })
+    folder.write_report(&Report { title: "Correspondence analysis", subject, finding, sections })
 }
 
 /// The first two planes, each as the position of its first axis.
@@ -266,11 +267,11 @@ pub(super) fn of_samples(
     folder: &Folder,
     question: &Question,
     analysis: &Analysis,
-    samples: &Samples,
+    variables: &Variables,
     fitted: &Fitted<'_>,
 ) -> Result<()> {
     let (dims, held, classes) =
-        (analysis.correlations.len(), &samples.test, samples.classes().unwrap_or_default());
+        (analysis.correlations.len(), &variables.test, variables.classes().unwrap_or_default());
     let (f, g) = (fitted.f.at(&held.indices)?, fitted.g_at(&held.indices)?);
     let principal = |values: &[f32]| -> Vec<Vec<f64>> {
         values
@@ -283,7 +284,7 @@ pub(super) fn of_samples(
             })
             .collect()
     };
-    let class = |at: usize| samples.class(held.indices[at]);
+    let class = |at: usize| variables.class(held.indices[at]);
     let row = |(at, (f, g)): (usize, (&[f32], &[f32]))| {
         let about = [
             (held.indices[at] + 1).to_string(),
@@ -301,7 +302,9 @@ pub(super) fn of_samples(
 
     let (places, mut pictures) = (principal(&f), Vec::new());
     let class_centres = centres(&places, &held.weights, classes.len(), |at| [class(at)]);
-    let shown = || (0..places.len()).step_by(places.len().div_ceil(POINTS_SHOWN));
+    let positions: Rows = (0..places.len()).map(|at| (at, 1.0)).collect();
+    let positions = positions.thinned(POINTS_SHOWN).indices;
+    let shown = || positions.iter().copied();
     let class_marks = |first| {
         named(
             "",
@@ -323,15 +326,15 @@ pub(super) fn of_samples(
                     .map(|at| on_plane(&places[at], first)),
             )
         };
-        let mut series = vec![Series { colour_of: Some(6), ..class_marks(first) }];
+        let mut series = vec![Series { ink: Ink::Black, ..class_marks(first) }];
         match classes.len() {
             1..=COLOURED_CLASSES => series.extend(
                 classes
                     .iter()
                     .enumerate()
-                    .map(|(at, name)| Series { colour_of: Some(at), ..cloud(name, Some(at)) }),
+                    .map(|(at, name)| Series { ink: Ink::Nth(at), ..cloud(name, Some(at)) }),
             ),
-            _ => series.push(Series { colour_of: Some(0), ..cloud("", None) }),
+            _ => series.push(Series { ink: Ink::Nth(0), ..cloud("", None) }),
         }
         pictures.push(plane(
             "Samples",
@@ -341,10 +344,10 @@ pub(super) fn of_samples(
         )?);
     }
 
-    let x = &samples.x;
+    let x = &variables.x;
     if x.schema.fields.iter().any(|field| matches!(field.kind, Kind::Set { .. })) {
         let (items, rows): (Vec<&String>, _) =
-            (x.schema.fields.iter().flat_map(|field| field.tokens()).collect(), &samples.train);
+            (x.schema.fields.iter().flat_map(|field| field.tokens()).collect(), &variables.train);
         let tokens = |at: usize| {
             x.view
                 .tokens
@@ -382,10 +385,12 @@ pub(super) fn of_samples(
             });
             let mut signature = named("items", weighed.collect());
             signature.points.truncate(2 * LABELS_SHOWN);
-            pictures.push(plane("Signature items", "The items that shape this plane most, each at the centre of the sets that hold it.", first, vec![signature, class_marks(first)])?);
+            let note = "The items that shape this plane most, each at the centre of the sets that hold it.";
+            let classes = Series { ink: Ink::Black, ..class_marks(first) };
+            pictures.push(plane("Signature items", note, first, vec![signature, classes])?);
         }
     }
-    for (variable, values, name) in [(x, &f, "f"), (&samples.y, &g, "g")] {
+    for (variable, values, name) in [(x, &f, "f"), (&variables.y, &g, "g")] {
         let [field] = &variable.schema.fields[..] else { continue };
         if matches!(field.kind, Kind::Number) {
             let mut order: Vec<_> = shown()

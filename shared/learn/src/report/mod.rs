@@ -8,10 +8,13 @@ use std::{
 
 use askama::Template;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
+mod ink;
+mod labels;
 mod plot;
 
+pub(crate) use ink::Ink;
 pub(crate) use plot::{Mark, Plot, Series};
 
 /// Rows of text under a header.
@@ -83,7 +86,7 @@ impl Section {
 
 #[derive(Template)]
 #[template(path = "report.html")]
-pub(crate) struct Page {
+pub(crate) struct Report {
     pub(crate) title: &'static str,
     pub(crate) subject: String,
     pub(crate) finding: String,
@@ -138,7 +141,7 @@ impl Folder {
         self.write(name, writer.into_inner().map_err(Error::output)?)
     }
 
-    pub(crate) fn write_page(&self, page: &Page) -> Result<()> {
-        self.write("report.html", page.render().map_err(Error::output)?)
+    pub(crate) fn write_report(&self, report: &Report) -> Result<()> {
+        self.write("report.html", report.render().map_err(Error::output)?)
     }
 }

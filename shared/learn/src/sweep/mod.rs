@@ -1,68 +1,210 @@
 //! Bandwidth against accuracy, beside baselines.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    path::Path,
-};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use clap::ValueEnum;
 use sidewire_data::Table;
-use sidewire_model::{Bits, Runtime};
+use sidewire_model::{Bits, Bundle, Runtime};
 
 use crate::{
-    Error, Result, Settings, Task, TextTable, Validation, evaluate::Outcome, report::Folder,
-    study::Study,
+    data::{Dataset, Task},
+    error::{Error, Result},
+    extractors::Pretrained,
+    pipeline::{Pipeline, open_backbone},
+    report::{Folder, Report, TextTable},
+    settings::{Recipe, Settings},
 };
 
-mod methods;
+mod advice;
+mod baselines;
+mod fingerprint;
+mod method;
 mod report;
+mod results;
+mod tables;
+mod trials;
 
-use methods::Trial;
+pub use method::{Method, SweepMethod};
+use report::Across;
+pub use results::Meter;
+use results::{Mean, Trial};
+use trials::Trials;
 
 /// The directory of finished trials, which also marks `--out` as a sweep's.
 const TRIALS: &str = "trials";
 
-/// What the device sends, and how it was trained.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum Method {
-    /// The nested H-score, then likelihood through the quantiser
-    Refined,
-    /// As `refined`, from random weights instead of the H-score's
-    EndToEnd,
-    /// The nested H-score with eq. 32
-    Paper,
-    /// A bottleneck trained without S, then a head with S
-    SideBlind,
-    /// Principal components of X, then a head with S
-    Pca,
-    /// The device's own label, fused with S
-    Label,
-    /// All of X, as 32-bit numbers
-    Raw,
-    /// Nothing: the device answers from X
-    XOnly,
-    /// Nothing: the cloud answers from S
-    SideOnly,
+/// A sweep, and what it covers.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// How every method is trained. Its objective only sets the usual share of held-out rows.
+    pub recipe: Recipe,
+    /// The methods. The advice is about the first of them in the enum's order.
+    pub methods: Vec<SweepMethod>,
+    /// The bit widths.
+    pub bits: Vec<Bits>,
+    /// The seeds.
+    pub seeds: Vec<u64>,
+    /// The rungs to report. None means all.
+    pub ks: Vec<usize>,
 }
 
-impl Method {
-    fn name(self) -> String {
-        clap::ValueEnum::to_possible_value(&self)
-            .map(|value| value.get_name().to_owned())
-            .unwrap_or_default()
+/// What a sweep found, in short.
+#[derive(Debug)]
+pub struct Summary {
+    /// The mean over seeds, at the usual byte budgets.
+    pub table: TextTable,
+    /// What to send.
+    pub recommendation: String,
+}
+
+/// What the trials of a sweep are run on, and kept in.
+struct Workplace<'a> {
+    task: &'a Task,
+    test: &'a Table,
+    pretrained: Option<Pretrained<'a>>,
+    folder: &'a Folder,
+    program: u64,
+}
+
+impl Sweep {
+    /// Every method at every rung, with the recipe's own bits and seed.
+    pub fn new(recipe: Recipe) -> Self {
+        Self {
+            methods: SweepMethod::value_variants().to_vec(),
+            bits: vec![recipe.settings.bits],
+            seeds: vec![recipe.settings.seed],
+            ks: Vec::new(),
+            recipe,
+        }
     }
 
-    /// Whether it sends k quantised features.
-    fn has_rungs(self) -> bool {
-        self <= Self::Pca
+    /// Trains what `out` does not hold yet, and writes `results.csv` and `report.html` there.
+    pub fn run(
+        &self,
+        task: &Task,
+        test: &Table,
+        runtime: &Runtime,
+        meter: Meter<'_>,
+        out: &Path,
+    ) -> Result<Summary> {
+        self.check()?;
+        let backbone = open_backbone(&self.recipe.settings)?;
+        let folder = Folder::claim(out, TRIALS)?;
+        let workplace = Workplace {
+            task,
+            test,
+            pretrained: backbone.as_ref().map(|backbone| Pretrained { backbone, runtime }),
+            folder: &folder,
+            program: fingerprint::of_program()?,
+        };
+        let mut trials = Vec::new();
+        for &seed in &self.seeds {
+            trials.extend(self.trials_of_seed(seed, &workplace)?);
+        }
+        for Trial { points, .. } in &mut trials {
+            points.retain(|point| {
+                !point.method.sends_features() || self.ks.is_empty() || self.ks.contains(&point.k)
+            });
+        }
+        write(&workplace, &trials, meter)
+    }
+
+    fn check(&self) -> Result<()> {
+        let most = self.recipe.settings.k;
+        if let Some(k) = self.ks.iter().find(|k| !(1..=most).contains(k)) {
+            let cause = format!("--ks has {k}, but the code has 1 to {most} features. See --k");
+            return Err(Error::Setting(cause));
+        }
+        if self.methods.is_empty() || self.bits.is_empty() || self.seeds.is_empty() {
+            return Err(Error::Setting("a sweep needs a method, a bit width and a seed".into()));
+        }
+        Ok(())
+    }
+
+    fn trials_of_seed(&self, seed: u64, workplace: &Workplace<'_>) -> Result<Vec<Trial>> {
+        let Workplace { task, test, pretrained, folder, program } = *workplace;
+        let mut recipe = self.recipe.clone();
+        recipe.settings.seed = seed;
+        let backbone = pretrained.map(|pretrained| &**pretrained.backbone);
+        let data = Dataset::new(task, Some(test), &recipe, backbone)?;
+        let fingerprint = fingerprint::of_trials(program, &data, &recipe.settings)?;
+        let file = |name: &str| format!("{TRIALS}/{fingerprint:016x}-{name}.json");
+        let kept = |name: &str| serde_json::from_slice::<Trial>(&folder.read(&file(name))?).ok();
+
+        let wanted = self.wanted(seed);
+        if let Some(all) = wanted.iter().map(|wanted| kept(&wanted.name)).collect() {
+            tracing::info!("seed {seed}: every trial is kept from an earlier run");
+            return Ok(all);
+        }
+        tracing::info!("seed {seed}: preparing");
+        let trials = Trials::new(Pipeline::new(data, &recipe.settings, pretrained)?);
+        let run = |Wanted { method, bits, name }| {
+            if let Some(trial) = kept(&name) {
+                tracing::info!("{name}: kept from an earlier run");
+                return Ok(trial);
+            }
+            tracing::info!("{name}: training");
+            let trial = trials.run(method, bits)?;
+            folder.write_json(&file(&name), &trial)?;
+            Ok(trial)
+        };
+        wanted.into_iter().map(run).collect()
+    }
+
+    fn wanted(&self, seed: u64) -> Vec<Wanted> {
+        let mut wanted = Vec::new();
+        for &method in &self.methods {
+            if method.sends_features() {
+                let name = |bits| format!("{}-{bits}-bits-seed-{seed}", method.name());
+                wanted.extend(self.bits.iter().map(|&bits| Wanted {
+                    method,
+                    bits,
+                    name: name(bits),
+                }));
+            } else {
+                let name = format!("{}-seed-{seed}", method.name());
+                wanted.push(Wanted { method, bits: self.bits[0], name });
+            }
+        }
+        wanted
     }
 }
 
-/// What a sweep covers.
+/// One trial of a seed.
+struct Wanted {
+    method: SweepMethod,
+    bits: Bits,
+    name: String,
+}
+
+fn write(workplace: &Workplace<'_>, trials: &[Trial], meter: Meter<'_>) -> Result<Summary> {
+    let Workplace { task, test, folder, .. } = workplace;
+    let means = Mean::all(trials);
+    let advice = advice::recommend(&means);
+    let table = tables::overview(&means, meter);
+    let subject = format!(
+        "{:?} from {} columns of X and {} of S. Trained on {}, and tested on {}. Held out for \
+         validation, which chooses the rung: {}.",
+        task.label,
+        task.x.len(),
+        task.side.len(),
+        task.table.name,
+        test.name,
+        trials[0].held_out
+    );
+    folder.write_csv("results.csv", &tables::results(&means, meter))?;
+    folder.write("accuracy.svg", report::accuracy_plot(&means, Across::Bytes).svg()?)?;
+    folder.write_report(&Report {
+        title: "Bandwidth against accuracy",
+        subject,
+        finding: advice.text.clone(),
+        sections: report::sections(trials, &means, &advice, table.clone())?,
+    })?;
+    Ok(Summary { table, recommendation: advice.text })
+}
+
+/// What [`sweep`] covers.
 #[derive(Debug, Clone)]
 pub struct Plan {
     /// The methods.
@@ -75,55 +217,7 @@ pub struct Plan {
     pub ks: Vec<usize>,
 }
 
-/// The bytes a sample on the encoded stream, in batches and singly, for a payload of some bytes.
-pub type Meter<'a> = &'a dyn Fn(usize) -> [f64; 2];
-
-/// One method at one rung, on the test rows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Point {
-    method: Method,
-    seed: u64,
-    k: usize,
-    bits: u32,
-    bytes: usize,
-    outcome: Outcome,
-}
-
-/// All that one training gives.
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Finished {
-    points: Vec<Point>,
-    labels: Vec<String>,
-    /// Of the H-score stage: on training rows, and on held-out rows.
-    spectrum: [Vec<f64>; 2],
-}
-
-/// What a sweep found, in short.
-#[derive(Debug)]
-pub struct Summary {
-    /// The mean over seeds, at the usual byte budgets.
-    pub table: TextTable,
-    /// What to send.
-    pub recommendation: String,
-}
-
-/// Changes with the rows, their roles or the settings, so that a stale trial is never reused.
-fn fingerprint(task: &Task, test: &Table, settings: &Settings) -> u64 {
-    let (own, fraction) = match &task.validation {
-        Validation::Table(table) => (Some(table), None),
-        Validation::Fraction(fraction) => (None, *fraction),
-    };
-    let records = [&task.table, test].into_iter().chain(own).flat_map(|table| &table.records);
-    let rows = records.fold(0, |hash, record| record.side().fingerprint(record.fingerprint(hash)));
-    let backbone = settings.backbone.as_ref().and_then(|path| std::fs::read(path).ok());
-    let mut hasher = DefaultHasher::new();
-    let roles = (&task.x, &task.side, &task.label, &task.group, &task.weight);
-    (rows, roles, backbone, format!("{settings:?} {fraction:?} {}", env!("CARGO_PKG_VERSION")))
-        .hash(&mut hasher);
-    hasher.finish()
-}
-
-/// Trains what `out` does not hold yet, and writes `results.csv` and `report.html` there.
+/// As [`Sweep::run`].
 pub fn sweep(
     task: &Task,
     test: &Table,
@@ -132,51 +226,22 @@ pub fn sweep(
     (runtime, meter): (&Runtime, Meter<'_>),
     out: &Path,
 ) -> Result<Summary> {
-    if let Some(k) = plan.ks.iter().find(|k| !(1..=settings.k).contains(k)) {
-        return Err(Error::Setting(format!(
-            "--ks has {k}, but the code has 1 to {} features. See --k",
-            settings.k
-        )));
-    }
-    let (folder, fingerprint, mut finished) =
-        (Folder::claim(out, TRIALS)?, fingerprint(task, test, settings), Vec::new());
-    for &seed in &plan.seeds {
-        let mut trial = None;
-        for &method in &plan.methods {
-            for &bits in plan.bits.iter().take(if method.has_rungs() { usize::MAX } else { 1 }) {
-                let what = if method.has_rungs() {
-                    format!("{}-{bits}-bits-seed-{seed}", method.name())
-                } else {
-                    format!("{}-seed-{seed}", method.name())
-                };
-                let file = format!("{TRIALS}/{fingerprint:016x}-{what}.json");
-                if let Some(kept) =
-                    folder.read(&file).and_then(|json| serde_json::from_slice(&json).ok())
-                {
-                    tracing::info!("{what}: kept from an earlier run");
-                    finished.push(kept);
-                    continue;
-                }
-                tracing::info!("{what}: training");
-                let trial = match &mut trial {
-                    Some(trial) => trial,
-                    none => none.insert(Trial::new(Study::new(
-                        task,
-                        Some(test),
-                        &Settings { seed, ..settings.clone() },
-                        runtime,
-                    )?)),
-                };
-                let new = trial.run(method, bits)?;
-                folder.write_json(&file, &new)?;
-                finished.push(new);
-            }
-        }
-    }
-    for Finished { points, .. } in &mut finished {
-        points.retain(|point| {
-            !point.method.has_rungs() || plan.ks.is_empty() || plan.ks.contains(&point.k)
-        });
-    }
-    report::write(&folder, task, test, &finished, meter)
+    let Plan { methods, bits, seeds, ks } = plan.clone();
+    let methods = methods.into_iter().map(SweepMethod::from).collect();
+    Sweep { recipe: settings.clone().into(), methods, bits, seeds, ks }
+        .run(task, test, runtime, meter, out)
+}
+
+/// Trains by `refined`, and also gives the accuracy on `test` of a classifier that sees X alone.
+pub fn train_beside_x_alone(
+    task: &Task,
+    test: &Table,
+    settings: &Settings,
+) -> Result<(Bundle, f64)> {
+    let backbone = open_backbone(settings)?;
+    let data = Dataset::new(task, Some(test), &settings.clone().into(), backbone.as_deref())?;
+    let runtime = &Runtime::TRACT;
+    let pretrained = backbone.as_ref().map(|backbone| Pretrained { backbone, runtime });
+    let trials = Trials::new(Pipeline::new(data, settings, pretrained)?);
+    Ok((trials.refined(settings.bits)?, trials.x_only_accuracy()?))
 }

@@ -1,0 +1,17 @@
+//! A task's rows as numbers, and their split. Nothing here trains.
+
+mod columns;
+mod dataset;
+mod encoding;
+mod expected;
+mod neighbours;
+mod rows;
+mod split;
+mod stretches;
+mod task;
+
+pub(crate) use columns::Hints;
+pub(crate) use dataset::Dataset;
+pub(crate) use encoding::{EncodedRows, Encoding};
+pub(crate) use rows::{Partition, Rows};
+pub use task::{Task, Validation};

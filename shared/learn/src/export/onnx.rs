@@ -1,0 +1,147 @@
+//! Writes a network's layers as ONNX operators.
+
+use super::{
+    builder::{Attribute, Builder, Wire},
+    network::{Activation, Convolution, Layer, Network, Weights},
+};
+
+/// The name and width of a graph's input or output.
+#[derive(Clone, Copy)]
+pub(crate) struct Port {
+    pub(crate) name: &'static str,
+    pub(crate) width: usize,
+}
+
+impl Network {
+    /// The network as a whole ONNX model.
+    pub(crate) fn to_onnx(&self, input: Port, output: Port) -> Vec<u8> {
+        let opset = self.backbone().map_or(0, |backbone| backbone.opset());
+        let mut graph = Builder { opset, ..Builder::default() };
+        let row = graph.input(input.name, input.width);
+        let out = self.write(&mut graph, &row);
+        graph.finish(&out, output.name, output.width)
+    }
+
+    /// Adds the network to `graph`, reading `input`.
+    pub(super) fn write(&self, graph: &mut Builder, input: &Wire) -> Wire {
+        self.layers.iter().fold(input.clone(), |x, layer| write_layer(graph, layer, &x))
+    }
+}
+
+impl Weights {
+    pub(super) fn write(&self, graph: &mut Builder) -> Wire {
+        graph.numbers(&[self.rows, self.columns], &self.values)
+    }
+}
+
+fn write_layer(graph: &mut Builder, layer: &Layer, x: &Wire) -> Wire {
+    match layer {
+        Layer::Columns(positions) => graph.columns(x, positions.iter().copied()),
+        Layer::Transpose { rows, columns } => {
+            let matrix = graph.reshape(x, &[*rows, *columns]);
+            let turned = graph.transpose(&matrix, &[0, 2, 1]);
+            graph.reshape(&turned, &[rows * columns])
+        }
+        Layer::IsMissing => {
+            let missing = graph.op("IsNaN", &[x]);
+            let one = graph.numbers(&[], &[1.0]);
+            let zero = graph.numbers(&[], &[0.0]);
+            graph.op("Where", &[&missing, &one, &zero])
+        }
+        Layer::Standardise { centres, gains, reach } => {
+            let centred = graph.by("Sub", x, centres);
+            let scaled = graph.by("Mul", &centred, gains);
+            let missing = graph.op("IsNaN", &[&scaled]);
+            let zero = graph.numbers(&[], &[0.0]);
+            let filled = graph.op("Where", &[&missing, &zero, &scaled]);
+            graph.clip(&filled, -reach, *reach)
+        }
+        Layer::Ramps { centres, slopes, height } => {
+            let centred = graph.by("Sub", x, centres);
+            let scaled = graph.by("Mul", &centred, slopes);
+            graph.clip(&scaled, -height, *height)
+        }
+        Layer::Window(window) => window.write(graph, x),
+        Layer::Backbone(backbone) => backbone.write(graph, x),
+        Layer::Embed(table) => {
+            let table = table.write(graph);
+            let tokens = graph.integers_of(x);
+            let embeddings = graph.op("Gather", &[&table, &tokens]);
+            graph.reduce("ReduceSum", &embeddings, 1, false)
+        }
+        Layer::Convolutions { shape, steps } => write_convolutions(graph, *shape, steps, x),
+        Layer::Dense { weights, bias, activation } => {
+            let weights = weights.write(graph);
+            let bias = graph.numbers(&[bias.len()], bias);
+            let sums = graph.op("Gemm", &[x, &weights, &bias]);
+            write_activation(graph, *activation, sums)
+        }
+        Layer::Scale(factors) => graph.by("Mul", x, factors),
+        Layer::Shift(terms) => graph.by("Add", x, terms),
+        Layer::Square => graph.op("Mul", &[x, x]),
+        Layer::Exp => graph.op("Exp", &[x]),
+        Layer::Tanh => graph.op("Tanh", &[x]),
+        Layer::Softmax => graph.op("Softmax", &[x]),
+        Layer::Branches(branches) => {
+            let outputs: Vec<Wire> = branches.iter().map(|branch| branch.write(graph, x)).collect();
+            graph.concat(&outputs)
+        }
+        Layer::Sum(terms) => {
+            let outputs: Vec<Wire> = terms.iter().map(|term| term.write(graph, x)).collect();
+            graph.op("Sum", &outputs.iter().collect::<Vec<_>>())
+        }
+    }
+}
+
+fn write_activation(graph: &mut Builder, activation: Activation, x: Wire) -> Wire {
+    match activation {
+        Activation::Linear => x,
+        Activation::Relu => graph.op("Relu", &[&x]),
+        Activation::Silu => {
+            let gate = graph.op("Sigmoid", &[&x]);
+            graph.op("Mul", &[&x, &gate])
+        }
+    }
+}
+
+/// ONNX has channels first, in images and in kernels.
+fn write_convolutions(
+    graph: &mut Builder,
+    shape: [usize; 3],
+    steps: &[Convolution],
+    flat: &Wire,
+) -> Wire {
+    const TAPS: usize = 9;
+    let list = |name, values: &[i64]| (name, Attribute::Integers(values.to_vec()));
+
+    let image = graph.reshape(flat, &shape);
+    let mut x = graph.transpose(&image, &[0, 3, 1, 2]);
+    let [mut height, mut width, _] = shape;
+    for Convolution { weights, bias, pool } in steps {
+        let filters = weights.columns;
+        let channels = weights.rows / TAPS;
+        let mut kernel = Vec::with_capacity(weights.values.len());
+        for filter in 0..filters {
+            for channel in 0..channels {
+                let tap =
+                    |tap: usize| weights.values[(tap * channels + channel) * filters + filter];
+                kernel.extend((0..TAPS).map(tap));
+            }
+        }
+        let kernel = graph.numbers(&[filters, channels, 3, 3], &kernel);
+        let bias = graph.numbers(&[filters], bias);
+        let padded = [list("kernel_shape", &[3, 3]), list("pads", &[1; 4])];
+        x = graph.op_with("Conv", &[&x, &kernel, &bias], padded);
+        x = graph.op("Relu", &[&x]);
+
+        if *pool {
+            let pads = list("pads", &[0, 0, height as i64 % 2, width as i64 % 2]);
+            let cells = [list("kernel_shape", &[2, 2]), list("strides", &[2, 2]), pads];
+            x = graph.op_with("MaxPool", &[&x], cells);
+            height = height.div_ceil(2);
+            width = width.div_ceil(2);
+        }
+    }
+    let channels_last = graph.transpose(&x, &[0, 2, 3, 1]);
+    graph.op("Flatten", &[&channels_last])
+}

@@ -1,0 +1,284 @@
+//! Chooses an extractor for each column by its shape, and fits the fixed ones.
+
+use std::{ops::Range, sync::Arc};
+
+use sidewire_model::{Kind, Runtime, Schema};
+
+use super::view::{Block, Image, View};
+use crate::{
+    data::Rows,
+    error::{Error, Result},
+    export::{Backbone, Layer, Network, Port, Window},
+};
+
+/// A shorter window is read as a vector.
+const SHORTEST_WINDOW: usize = 8;
+
+/// What first reads a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extractor {
+    Number,
+    Vector,
+    Embedding,
+    Spectrum,
+    Convolutions,
+    Backbone,
+}
+
+impl Extractor {
+    /// One for each field. A backbone takes the first image or array.
+    pub(crate) fn of_fields(schema: &Schema, mut has_backbone: bool) -> Vec<Self> {
+        let mut choose = |kind: &Kind| match kind {
+            Kind::Number => Self::Number,
+            Kind::Category { .. } | Kind::Set { .. } => Self::Embedding,
+            Kind::Image { .. } | Kind::Array { .. } if std::mem::take(&mut has_backbone) => {
+                Self::Backbone
+            }
+            Kind::Image { .. } => Self::Convolutions,
+            Kind::Readings { length: SHORTEST_WINDOW.. } => Self::Spectrum,
+            Kind::Array { shape } if shape.len() == 2 && shape[0] >= SHORTEST_WINDOW => {
+                Self::Spectrum
+            }
+            Kind::Readings { .. } | Kind::Array { .. } => Self::Vector,
+        };
+        schema.fields.iter().map(|field| choose(&field.kind)).collect()
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Number | Self::Vector => "scaling",
+            Self::Embedding => "embedding",
+            Self::Spectrum => "spectrum",
+            Self::Convolutions => "convolutions",
+            Self::Backbone => "backbone",
+        }
+    }
+}
+
+/// A backbone, and what runs it.
+#[derive(Clone, Copy)]
+pub(crate) struct Pretrained<'a> {
+    pub(crate) backbone: &'a Arc<Backbone>,
+    pub(crate) runtime: &'a Runtime,
+}
+
+/// Where a window's readings are in a schema's row.
+struct Series {
+    /// Gives them channel by channel.
+    pick: Network,
+    channels: usize,
+    /// Their positions, in that order.
+    positions: Vec<usize>,
+}
+
+impl Series {
+    /// An array of time x channels. A transpose is several times faster than gathering each number.
+    fn of_array(span: Range<usize>, channels: usize) -> Self {
+        let transpose = Layer::Transpose { rows: span.len() / channels, columns: channels };
+        let channel = |channel| span.clone().skip(channel).step_by(channels);
+        let positions = (0..channels).flat_map(channel).collect();
+        Self { pick: Network::columns(span).then(transpose), channels, positions }
+    }
+
+    /// One column of readings for each channel.
+    fn of_columns(spans: Vec<Range<usize>>) -> Self {
+        let channels = spans.len();
+        let positions: Vec<usize> = spans.into_iter().flatten().collect();
+        Self { pick: Network::columns(positions.clone()), channels, positions }
+    }
+}
+
+/// An array's shape, and its place in a schema's row.
+struct Placed<Shape> {
+    shape: Shape,
+    span: Range<usize>,
+}
+
+/// The positions in a schema's row, by their extractor.
+#[derive(Default)]
+struct Parts {
+    numbers: Vec<usize>,
+    optional: Vec<usize>,
+    vectors: Vec<usize>,
+    tokens: Vec<usize>,
+    windows: Vec<Series>,
+    images: Vec<Placed<[usize; 3]>>,
+    backbone: Option<Placed<Vec<usize>>>,
+}
+
+impl Parts {
+    fn of(schema: &Schema, has_backbone: bool) -> Self {
+        let mut parts = Self::default();
+        let mut readings = Vec::new();
+        let mut end = 0;
+        for (field, extractor) in
+            schema.fields.iter().zip(Extractor::of_fields(schema, has_backbone))
+        {
+            let span = end..end + field.width();
+            end = span.end;
+            match (extractor, &field.kind) {
+                (Extractor::Number, _) => {
+                    parts.numbers.push(span.start);
+                    parts.optional.extend(field.optional.then_some(span.start));
+                }
+                (Extractor::Embedding, _) => parts.tokens.extend(span),
+                (Extractor::Spectrum, Kind::Array { shape }) => {
+                    parts.windows.push(Series::of_array(span, shape[1]));
+                }
+                (Extractor::Spectrum, _) => readings.push(span),
+                (Extractor::Backbone, Kind::Array { shape }) => {
+                    parts.backbone = Some(Placed { shape: shape.clone(), span });
+                }
+                (Extractor::Backbone, Kind::Image { shape }) => {
+                    parts.backbone = Some(Placed { shape: shape.to_vec(), span });
+                }
+                (_, Kind::Image { shape }) => parts.images.push(Placed { shape: *shape, span }),
+                _ => parts.vectors.extend(span),
+            }
+        }
+        if !readings.is_empty() {
+            parts.windows.push(Series::of_columns(readings));
+        }
+        if schema.fields.is_empty() {
+            parts.vectors.push(0);
+        }
+        parts
+    }
+}
+
+/// What a front is fitted on.
+#[derive(Clone, Copy)]
+pub(crate) struct Front<'a> {
+    pub(crate) schema: &'a Schema,
+    /// Every row that the schema encoded.
+    pub(crate) values: &'a [f32],
+    pub(crate) train: &'a Rows,
+    /// Labels tell whether a window's time course is worth keeping.
+    pub(crate) labels: Option<&'a [u32]>,
+    pub(crate) pretrained: Option<Pretrained<'a>>,
+}
+
+impl Front<'_> {
+    /// Fits the front, and runs it on every row.
+    pub(crate) fn view(&self) -> Result<View> {
+        let parts = Parts::of(self.schema, self.pretrained.is_some());
+        let mut view = View { numbers: parts.numbers.len(), ..View::default() };
+        for positions in [&parts.numbers, &parts.vectors] {
+            if !positions.is_empty() {
+                view.append(self.pick(positions), self.train);
+            }
+        }
+        if !parts.optional.is_empty() {
+            let Block { network, width, values } = self.pick(&parts.optional);
+            let values = values.iter().map(|value| f32::from(value.is_nan())).collect();
+            view.append(
+                Block { network: network.then(Layer::IsMissing), width, values },
+                self.train,
+            );
+        }
+        for series in parts.windows {
+            view.append(self.describe(series)?, self.train);
+        }
+        if let Some(pretrained) = self.pretrained {
+            view.append(self.through_backbone(pretrained.backbone, parts.backbone)?, self.train);
+        }
+
+        if !parts.tokens.is_empty() {
+            let Block { network, width, values } = self.pick(&parts.tokens);
+            let values = values.into_iter().map(|token| token as u32).collect();
+            view.tokens = Block { network, width, values };
+            view.vocabulary = self.schema.fields.iter().map(|field| field.tokens().len()).sum();
+        }
+        for Placed { shape, span } in parts.images {
+            let [_, _, channels] = shape;
+            let pixels = self.pick(&span.collect::<Vec<_>>());
+            let pixels = pixels.standardised(self.train, channels, |at| at % channels);
+            view.images.push(Image { shape, pixels });
+        }
+        Ok(view)
+    }
+
+    /// The values at `positions` of every row.
+    fn pick(&self, positions: &[usize]) -> Block<f32> {
+        let rows = self.values.chunks(self.schema.width());
+        Block {
+            network: Network::columns(positions.iter().copied()),
+            width: positions.len(),
+            values: rows.flat_map(|row| positions.iter().map(|&at| row[at])).collect(),
+        }
+    }
+
+    /// Runs `network` on every row. tract is always there, so without a backbone a seed's bundle
+    /// does not depend on which runtime is installed.
+    fn run(&self, network: Network, width: usize) -> Result<Block<f32>> {
+        let tract = Runtime::TRACT;
+        let runtime = self.pretrained.map_or(&tract, |pretrained| pretrained.runtime);
+        let input = Port { name: "row", width: self.schema.width() };
+        let onnx = network.to_onnx(input, Port { name: "front", width });
+        let graph = runtime.load("the extractor", &onnx, &[input.width], width)?;
+        Ok(Block { network, width, values: graph.run(&[self.values])? })
+    }
+
+    fn describe(&self, series: Series) -> Result<Block<f32>> {
+        let Series { pick, channels, positions } = series;
+        let length = positions.len() / channels;
+        let readings = Block { network: pick, ..self.pick(&positions) };
+        let scaled = readings.standardised(self.train, channels, |at| at / length).network;
+
+        let full = Window { channels, length, with_course: true };
+        let plain = Window { with_course: false, ..full };
+        let block = self.run(scaled.clone().then(Layer::Window(full)), full.outputs())?;
+        let mut course = plain.outputs()..full.outputs();
+        let keeps_course = self.labels.is_none_or(|labels| {
+            course.any(|column| tells_classes_apart(&block, column, labels, self.train))
+        });
+        if keeps_course {
+            return Ok(block);
+        }
+        let rows = block.values.chunks(block.width);
+        Ok(Block {
+            network: scaled.then(Layer::Window(plain)),
+            width: plain.outputs(),
+            values: rows.flat_map(|row| &row[..plain.outputs()]).copied().collect(),
+        })
+    }
+
+    fn through_backbone(
+        &self,
+        backbone: &Arc<Backbone>,
+        input: Option<Placed<Vec<usize>>>,
+    ) -> Result<Block<f32>> {
+        let Some(Placed { shape, span }) = input else {
+            return Err(Error::Setting(
+                "--backbone expects an image or an array among the columns of --x, and found none"
+                    .into(),
+            ));
+        };
+        let expected = backbone.sample_shape();
+        if shape != expected {
+            let cause = format!("it expects samples of shape {expected:?}, and X has {shape:?}");
+            return Err(backbone.unsuitable(cause));
+        }
+        let network = Network::columns(span).then(Layer::Backbone(Arc::clone(backbone)));
+        self.run(network, backbone.width()).map_err(|error| backbone.unsuitable(error))
+    }
+}
+
+/// Whether the classes explain more of the column's variance than chance would, by 5 points.
+fn tells_classes_apart(block: &Block<f32>, column: usize, labels: &[u32], train: &Rows) -> bool {
+    let rows = &train.indices;
+    let classes = rows.iter().map(|&row| labels[row] as usize + 1).max().unwrap_or(1);
+    let mut sums = vec![0.0; classes];
+    let mut counts = vec![0.0f64; classes];
+    let mut squares = 0.0;
+    for &row in rows {
+        let value = f64::from(block.row(row)[column]);
+        sums[labels[row] as usize] += value;
+        counts[labels[row] as usize] += 1.0;
+        squares += value * value;
+    }
+
+    let common = sums.iter().sum::<f64>().powi(2) / rows.len() as f64;
+    let between: f64 = sums.iter().zip(counts).map(|(sum, count)| sum * sum / count.max(1.0)).sum();
+    (between - common) / (squares - common) > 0.05 + 4.0 * classes as f64 / rows.len() as f64
+}

@@ -1,0 +1,279 @@
+//! f(X) and g(S,Y) by the nested H-score in the conditional metric, and their linear rule:
+//!
+//! ```text
+//! score(y) = P(y|s) + stretch(k) / classes sum_{i <= k} f_i(x) g_i(s, y)
+//! ```
+//!
+//! `layers/conditional.rs` has the score, in which the stretch is 1. It is taken through the quantiser.
+
+use candle_core::Tensor;
+use rayon::prelude::*;
+use sidewire_model::{Bits, Graphs};
+
+use super::{
+    classifier::Classifier,
+    code_head,
+    descent::{Check, Length, Stage, Step},
+    halves::{Halves, Spectrum},
+    ranking::{Moments, Ranked},
+    stretch::StretchLosses,
+    study::{Stream, Study},
+};
+use crate::{
+    data::Rows,
+    error::Result,
+    export::{Layer, LinearHead},
+    extractors::{Batch, Tower, in_chunks},
+    layers::{Dense, Pass, Rng, conditional_score, quantise, tensor, values},
+    linear::{Matrix, correlations, matrix},
+};
+
+const LAST_STEPS: Length = Length::new(50.0, 100..=2000);
+/// g's last layer has classes x k outputs. With thousands of classes, g is made narrow enough to
+/// keep that layer near this many weights.
+const MOST_OUTPUT_WEIGHTS: usize = 1 << 20;
+const NARROWEST: usize = 16;
+/// Of the usual dropout. More would blur the code.
+const DROPOUT_SHARE: f32 = 0.2;
+
+pub(crate) struct ConditionalModes {
+    /// X to the k features, before tanh.
+    f: Tower,
+    /// S to k numbers for each class. Centred and times [`table_scale`], they are w(y|s) g(s, y).
+    g: Tower,
+    bits: Bits,
+    /// The features in the order of the code. It is empty until training ends.
+    ranking: Vec<Ranked>,
+    /// For each rung from 1. It is empty until [`Self::calibrate`].
+    stretches: Vec<f32>,
+}
+
+/// Keeps the first corrections to P(y|s) small, however many classes there are.
+fn table_scale(study: &Study) -> f64 {
+    0.3 / (study.outputs() as f64).sqrt()
+}
+
+/// The weight of each prefix in the score. Any positive weights have the same maximum, and these
+/// spend the networks on short codes.
+fn prefix_weights(k: usize) -> Vec<f32> {
+    let weights: Vec<f32> = (1..=k).map(|prefix| (prefix as f32).recip()).collect();
+    let total: f32 = weights.iter().sum();
+    weights.into_iter().map(|weight| weight / total).collect()
+}
+
+impl ConditionalModes {
+    /// For `--objective conditional`.
+    pub(crate) const FULL: Length = Length::new(160.0, 600..=6000);
+    /// For the start of `refined`.
+    pub(crate) const BRIEF: Length = Length::new(40.0, 300..=1200);
+
+    pub(crate) fn train(
+        study: &Study,
+        discriminator: &Classifier,
+        bits: Bits,
+        length: Length,
+    ) -> Result<Self> {
+        let rng = &mut study.rng(Stream::HScore);
+        let k = study.settings.k;
+        let shape = study.regularisation.shape;
+        let table_width = study.outputs() * k;
+        let side_shape = shape
+            .no_deeper_than(2)
+            .no_wider_than((MOST_OUTPUT_WEIGHTS / table_width).max(NARROWEST));
+        let mut modes = Self {
+            f: Tower::new(rng, &[&study.x], study.train(), shape, k)?,
+            g: Tower::new(rng, &[&study.side], study.train(), side_shape, table_width)?,
+            bits,
+            ranking: Vec::new(),
+            stretches: Vec::new(),
+        };
+
+        let check = || Ok(-modes.moments(study, discriminator)?.nested_score(&prefix_weights(k)));
+        let stage = study.stage("conditional H-score", length);
+        modes.fit(study, discriminator, stage, study.train(), rng, Some(&check))?;
+        modes.ranking = modes.moments(study, discriminator)?.rank();
+        Ok(modes)
+    }
+
+    /// Goes on briefly with the held-out rows included, if the split allows it. The ranking and
+    /// the stretches are kept.
+    pub(crate) fn finish(&self, study: &Study, discriminator: &Classifier) -> Result<()> {
+        let Some(all) = &study.data.split.all else { return Ok(()) };
+        let stage = study.stage("H-score, on all rows", LAST_STEPS).gentle();
+        self.fit(study, discriminator, stage, all, &mut study.rng(Stream::HScoreLastSteps), None)
+    }
+
+    fn fit(
+        &self,
+        study: &Study,
+        discriminator: &Classifier,
+        stage: Stage,
+        rows: &Rows,
+        rng: &mut Rng,
+        check: Option<Check<'_>>,
+    ) -> Result<()> {
+        let prefixes = prefix_weights(study.settings.k);
+        let dropout = study.regularisation.dropout * DROPOUT_SHARE;
+        let loss = |Step { size, rng, .. }: Step<'_>| {
+            let drawn = rows.draw(size, rng);
+            let [x, side] = [&study.x, &study.side]
+                .map(|view| study.regularisation.disturb(view, view.batch(&drawn), rng));
+            // On its own training rows P(y|s) is too good, and would leave little to learn. On
+            // disturbed rows it errs about as it will on new ones.
+            let residuals = discriminator.residuals(study, &side, &drawn)?;
+
+            let features = self.f.forward(&[&x], &mut Pass::Train { rng, dropout })?.tanh()?;
+            let received = quantise(&features, self.bits, Some(rng))?;
+            let table = self.table(study, &side, &mut Pass::Train { rng, dropout })?;
+            Ok(conditional_score(&received, &table, residuals, prefixes.clone())?.neg()?)
+        };
+        stage.run(&[self.f.weights(), self.g.weights()].concat(), rng, loss, check).map(drop)
+    }
+
+    fn table(
+        &self,
+        study: &Study,
+        side: &Batch,
+        pass: &mut Pass<'_>,
+    ) -> candle_core::Result<Tensor> {
+        self.g.forward(&[side], pass)? * table_scale(study)
+    }
+
+    /// The features of `rows` as the cloud receives them, in the order of training.
+    fn received(&self, study: &Study, rows: &[usize]) -> candle_core::Result<Tensor> {
+        let features = self.f.forward(&[&study.x.batch(rows)], &mut Pass::Infer)?.tanh()?;
+        quantise(&features, self.bits, None)
+    }
+
+    /// w(y|s) g(s, y) as rows x classes x k, and the residuals of P(y|s) as rows x 1 x classes.
+    fn side_parts(
+        &self,
+        study: &Study,
+        discriminator: &Classifier,
+        rows: &[usize],
+    ) -> candle_core::Result<[Tensor; 2]> {
+        let side = study.side.batch(rows);
+        let table = self.table(study, &side, &mut Pass::Infer)?.detach();
+        let table = table.reshape((rows.len(), study.outputs(), study.settings.k))?;
+        let residuals = discriminator.residuals(study, &side, rows)?;
+        Ok([
+            table.broadcast_sub(&table.mean_keepdim(1)?)?,
+            tensor(residuals, (rows.len(), 1, study.outputs()))?,
+        ])
+    }
+
+    /// On the held-out rows.
+    fn moments(&self, study: &Study, discriminator: &Classifier) -> Result<Moments> {
+        let Rows { indices, weights, .. } = &study.checked;
+        let k = study.settings.k;
+        let scale = study.outputs() as f64 / study.checked.total();
+        // The first row of each part is the agreement, and the others are the overlap.
+        let part = |(rows, weights): (&[usize], &[f64])| {
+            let [table, residuals] = self.side_parts(study, discriminator, rows)?;
+            let terms = table.broadcast_mul(&self.received(study, rows)?.detach().unsqueeze(1)?)?;
+            let weights = weights.iter().map(|weight| (weight * scale) as f32).collect();
+            let weighted =
+                terms.broadcast_mul(&tensor(weights, (rows.len(), 1, 1))?)?.flatten_to(1)?;
+            let both = Tensor::cat(&[residuals.reshape(((), 1))?, terms.flatten_to(1)?], 1)?;
+            Ok(matrix(&values(&both.t()?.matmul(&weighted)?)?, k))
+        };
+        let parts = indices.par_chunks(128).zip(weights.par_chunks(128)).map(part);
+        let sums: Matrix = parts.collect::<Result<Vec<_>>>()?.into_iter().sum();
+        Ok(Moments {
+            agreement: sums.row(0).iter().copied().collect(),
+            overlap: sums.rows(1, k).into(),
+        })
+    }
+
+    /// corr(f, g) on `rows`, with g centred given S by P(y|s), in the order of the code.
+    fn correlations(
+        &self,
+        study: &Study,
+        discriminator: &Classifier,
+        rows: &Rows,
+    ) -> Result<Vec<f64>> {
+        let f = in_chunks(&rows.indices, |rows| self.received(study, rows))?;
+        let g = in_chunks(&rows.indices, |rows| {
+            let [table, residuals] = self.side_parts(study, discriminator, rows)?;
+            residuals.matmul(&table)
+        })?;
+        let found = correlations(&f, &g, &rows.weights);
+        Ok(self.ranking.iter().map(|ranked| found[ranked.feature]).collect())
+    }
+
+    /// Call it before [`Self::finish`].
+    pub(crate) fn spectrum(&self, study: &Study, discriminator: &Classifier) -> Result<Spectrum> {
+        let train = study.train().thinned(study.checked.indices.len().max(4096));
+        Ok(Spectrum {
+            correlations: self.correlations(study, discriminator, &study.checked)?,
+            training_sigmas: self.correlations(study, discriminator, &train)?,
+            gains: self.ranking.iter().map(|ranked| ranked.gain).collect(),
+        })
+    }
+
+    /// The last axis of `weights`, which is k long, in the order of the code.
+    fn in_order(&self, weights: &Tensor) -> candle_core::Result<Tensor> {
+        let order = self.ranking.iter().map(|ranked| ranked.feature as u32);
+        let order = Tensor::from_iter(order, weights.device())?;
+        weights.contiguous()?.index_select(&order, weights.rank() - 1)
+    }
+
+    /// A copy of f with its features in the order of the code, before tanh.
+    pub(crate) fn f(&self) -> Result<Tower> {
+        let Dense { weight, bias, .. } = &self.f.out;
+        Ok(self
+            .f
+            .with_output(Dense::from_parts(&self.in_order(weight)?, &self.in_order(bias)?)?)?)
+    }
+
+    /// A copy of g whose outputs are w(y|s) g(s, y) itself: centred, in order, and shrunk.
+    fn deployed_g(&self, study: &Study) -> Result<Tower> {
+        let k = study.settings.k;
+        let scales = self.ranking.iter().map(|ranked| (ranked.shrink * table_scale(study)) as f32);
+        let scales = tensor(scales.collect(), k)?;
+        let fold = |weights: &Tensor| {
+            let table = self.in_order(&weights.reshape(((), study.outputs(), k))?)?;
+            let centred = table.broadcast_sub(&table.mean_keepdim(1)?)?;
+            centred.broadcast_mul(&scales)?.reshape(weights.shape())
+        };
+        let Dense { weight, bias, .. } = &self.g.out;
+        Ok(self.g.with_output(Dense::from_parts(&fold(weight)?, &fold(bias)?)?)?)
+    }
+
+    /// Chooses each rung's stretch on the held-out rows. Call it before [`Self::finish`].
+    pub(crate) fn calibrate(&mut self, study: &Study, discriminator: &Classifier) -> Result<()> {
+        let Rows { indices, weights, .. } = &study.checked;
+        let g = self.deployed_g(study)?;
+        let mut losses = StretchLosses::new(study.settings.k);
+        for (rows, weights) in indices.chunks(128).zip(weights.chunks(128)) {
+            let features = values(&self.in_order(&self.received(study, rows)?)?)?;
+            let table = g.infer(&[&study.side], rows)?;
+            let prior = study.data.target.probabilities(discriminator.logits(study, rows)?);
+            losses.add(&features, &table, &prior, &study.data.rows.labels_of(rows), weights);
+        }
+        self.stretches = losses.best();
+        Ok(())
+    }
+
+    pub(crate) fn halves(&self, study: &Study, discriminator: &Classifier) -> Result<Halves> {
+        let k = study.settings.k;
+        let f = self.f()?;
+        let head = LinearHead {
+            scales: vec![1.0; k],
+            means: vec![0.0; k],
+            stretches: self.stretches.clone(),
+            classes: study.outputs(),
+        };
+        let prior = discriminator.export()?.then(Layer::Softmax);
+        let table = Layer::Branches(vec![prior, self.deployed_g(study)?.export()?]);
+        let features =
+            |rows: &[usize]| Ok(f.infer(&[&study.x], rows)?.into_iter().map(f32::tanh).collect());
+        let graphs = Graphs {
+            edge: study.edge_graph(f.export()?.then(Layer::Tanh)),
+            side: study.side_graph(table.into(), head.table_width()),
+            head: head.with_side(),
+            code_head: code_head::train(study, self.bits, features)?,
+        };
+        Ok(Halves { graphs, side_table_width: head.table_width(), bits: self.bits })
+    }
+}

@@ -1,0 +1,105 @@
+//! From trained graphs to a bundle.
+
+use sidewire_model::{
+    Bits, Bundle, Description, Details, Graphs, Quantiser, Rung, Schema, Scores, TrainingObjective,
+};
+
+use super::study::Study;
+use crate::{
+    error::Result,
+    evaluate::Deployed,
+    export::{Network, Port},
+    extractors::Extractor,
+};
+
+/// The manifest's scores are taken on at most this many held-out rows.
+const SCORED_ROWS: usize = 20_000;
+
+/// The graphs of the device and of the cloud.
+pub(crate) struct Halves {
+    pub(super) graphs: Graphs,
+    pub(super) side_table_width: usize,
+    pub(super) bits: Bits,
+}
+
+/// Figures for each feature of the H-score stage.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Spectrum {
+    /// corr(f, g) on held-out rows, with g centred given S.
+    pub(super) correlations: Vec<f64>,
+    /// Its counterpart on training rows.
+    pub(super) training_sigmas: Vec<f64>,
+    /// On held-out rows. Only the conditional score has them.
+    pub(super) gains: Vec<f64>,
+}
+
+/// What a manifest says of the training.
+pub(crate) struct Summary {
+    description: Description,
+    details: Details,
+}
+
+impl Study {
+    /// `edge.onnx`, where `f` follows the front of X.
+    pub(super) fn edge_graph(&self, f: Network) -> Vec<u8> {
+        let input = Port { name: "x", width: self.data.x.width() };
+        self.x.front().then(f).to_onnx(input, Port { name: "features", width: self.settings.k })
+    }
+
+    pub(super) fn side_port(&self) -> Port {
+        Port { name: "side", width: self.data.side.width() }
+    }
+
+    /// `side.onnx`, where `table` follows the front of S.
+    pub(super) fn side_graph(&self, table: Network, width: usize) -> Vec<u8> {
+        self.side.front().then(table).to_onnx(self.side_port(), Port { name: "table", width })
+    }
+}
+
+fn extractor_names(schema: &Schema, has_backbone: bool) -> Vec<String> {
+    let extractors = Extractor::of_fields(schema, has_backbone);
+    extractors.into_iter().map(|extractor| extractor.name().to_owned()).collect()
+}
+
+impl Summary {
+    /// Scores `validated`, which has never seen a held-out row, on those rows.
+    pub(crate) fn measure(
+        study: &Study,
+        objective: TrainingObjective,
+        validated: Halves,
+    ) -> Result<Self> {
+        let data = &study.data;
+        let mut description = Description {
+            objective: objective.rule(),
+            x: data.x.clone(),
+            side: data.side.clone(),
+            window: data.window,
+            label: data.target.column.clone(),
+            labels: data.target.classes.clone(),
+            quantiser: Quantiser { k: study.settings.k, bits: validated.bits },
+            side_table_width: validated.side_table_width,
+            correlations: Vec::new(),
+            training_sigmas: Vec::new(),
+            validation: Scores::default(),
+        };
+        let bundle = Bundle::new(description.clone(), validated.graphs)?;
+        let held_out = data.rows.select(&data.split.held_out.thinned(SCORED_ROWS));
+        let deployed = Deployed::new(&bundle, &held_out, &study.runtime)?;
+        description.validation = deployed.scores()?;
+
+        let mut details = Details::default();
+        details.objective = Some(objective);
+        details.held_out = Some(data.split.description.clone());
+        details.chance = Some(deployed.outcome(Rung::NONE)?.chance());
+        details.x_extractors = extractor_names(&data.x, study.has_backbone);
+        details.side_extractors = extractor_names(&data.side, false);
+        Ok(Self { description, details })
+    }
+
+    pub(crate) fn bundle(mut self, finished: Halves, spectrum: &Spectrum) -> Result<Bundle> {
+        self.description.correlations.clone_from(&spectrum.correlations);
+        self.description.training_sigmas.clone_from(&spectrum.training_sigmas);
+        self.details.gains.clone_from(&spectrum.gains);
+        Ok(Bundle::with_details(self.description, self.details, finished.graphs)?)
+    }
+}

@@ -1,0 +1,227 @@
+//! What Sidewire is compared with. Each classifier gets the same rows as the link's own training,
+//! and as many steps.
+
+use std::{cell::OnceCell, io::Write};
+
+use flate2::{Compression, write::DeflateEncoder};
+use half::f16;
+use sidewire_model::Posterior;
+
+use crate::{
+    data::Rows,
+    error::{Error, Result},
+    stages::{Classifier, Inputs, Stream, Student, Study, Teacher, Trained},
+    target::{Outcome, mix},
+};
+
+/// A probability in the device's posterior gets at least this many bits.
+const FEWEST_PROBABILITY_BITS: u32 = 3;
+/// It is quantised evenly in its log odds, over this range.
+const LOG_ODDS: std::ops::Range<f32> = -5.0..6.0;
+
+/// A baseline's logits on the held-out rows and on the test rows.
+pub(super) struct Answers {
+    held_out: Vec<f32>,
+    test: Vec<f32>,
+}
+
+impl Answers {
+    fn of(study: &Study, classifier: &Trained<Classifier>) -> Result<Self> {
+        Ok(Self {
+            held_out: classifier.validated.logits(study, &study.checked.indices)?,
+            test: classifier.best().logits(study, &study.data.test.indices)?,
+        })
+    }
+
+    fn map(&self, change: impl Fn(&[f32]) -> Vec<f32>) -> Self {
+        Self { held_out: change(&self.held_out), test: change(&self.test) }
+    }
+
+    /// The blend of `parts` that is best on the held-out rows. It starts from `prior`.
+    fn blend<const N: usize>(study: &Study, parts: [&Self; N], prior: [f32; N]) -> Self {
+        let held_out = parts.map(|part| &part.held_out[..]);
+        let weights = study.calibrator.blend(held_out, prior);
+        Self {
+            held_out: mix(held_out, weights),
+            test: mix(parts.map(|part| &part.test[..]), weights),
+        }
+    }
+
+    pub(super) fn on_held_out_rows(&self, study: &Study) -> Outcome {
+        study.data.outcome(self.held_out.clone(), &study.checked)
+    }
+
+    pub(super) fn on_test_rows(&self, study: &Study) -> Outcome {
+        study.data.outcome(self.test.clone(), &study.data.test)
+    }
+}
+
+/// The value in `cell`, which `make` gives the first time.
+pub(super) fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
+    }
+}
+
+/// Each classifier is trained when it is first needed.
+#[derive(Default)]
+pub(super) struct Baselines {
+    x_only: OnceCell<Answers>,
+    side_only: OnceCell<Answers>,
+}
+
+fn train(study: &Study, inputs: Inputs, name: &'static str) -> Result<Answers> {
+    let rng = &mut study.rng(Stream::Baseline);
+    let stage = study.stage(name, Student::LENGTH);
+    let validated = Classifier::train(study, inputs, study.regularisation, stage, rng)?;
+    let trained = study.finish(validated, |validated, all| {
+        validated.finished(study, study.stage(name, Student::LAST_STEPS).gentle(), all, rng)
+    })?;
+    Answers::of(study, &trained)
+}
+
+impl Baselines {
+    pub(super) fn x_only(&self, study: &Study) -> Result<&Answers> {
+        once(&self.x_only, || train(study, Inputs::X, "X alone"))
+    }
+
+    pub(super) fn side_only(&self, study: &Study) -> Result<&Answers> {
+        once(&self.side_only, || train(study, Inputs::Side, "S alone"))
+    }
+
+    /// A blend like the teacher's.
+    pub(super) fn raw(&self, study: &Study) -> Result<Answers> {
+        let joint = train(study, Inputs::Both, "raw X and S")?;
+        let parts = [&joint, self.x_only(study)?, self.side_only(study)?];
+        Ok(Answers::blend(study, parts, Teacher::PRIOR_WEIGHTS))
+    }
+
+    /// P(y|s) P(label sent | y).
+    pub(super) fn label(&self, study: &Study) -> Result<Answers> {
+        let parts = [self.side_only(study)?, &self.label_evidence(study)?];
+        Ok(Answers::blend(study, parts, [1.0, 1.0]))
+    }
+
+    /// ln P(label sent | y) for each y, counted on held-out rows. A held-out row's own count is
+    /// left out of its evidence, or validation would flatter it.
+    fn label_evidence(&self, study: &Study) -> Result<Answers> {
+        const PSEUDO_COUNT: f32 = 0.5;
+        let classes = study.outputs();
+        let sent = |logits: &[f32]| -> Vec<usize> {
+            study.data.target.posteriors(logits.to_vec()).iter().map(|p| p.best().0).collect()
+        };
+        let device = self.x_only(study)?;
+        let held_out = sent(&device.held_out);
+        let truths = study.calibrator.labels.iter().map(|&truth| truth as usize);
+
+        let mut counts = vec![PSEUDO_COUNT; classes * classes];
+        let mut totals = vec![PSEUDO_COUNT * classes as f32; classes];
+        for ((sent, truth), &weight) in
+            held_out.iter().zip(truths.clone()).zip(&study.calibrator.weights)
+        {
+            counts[sent * classes + truth] += weight as f32;
+            totals[truth] += weight as f32;
+        }
+        let evidence = |sent: usize, own_truth: Option<usize>| {
+            let classes = counts[sent * classes..].iter().zip(&totals).enumerate();
+            classes.map(move |(class, (count, total))| {
+                let own = f32::from(own_truth == Some(class)).min(count - PSEUDO_COUNT);
+                ((count - own) / (total - own)).ln()
+            })
+        };
+        Ok(Answers {
+            held_out: held_out
+                .iter()
+                .zip(truths)
+                .flat_map(|(&sent, truth)| evidence(sent, Some(truth)))
+                .collect(),
+            test: sent(&device.test).into_iter().flat_map(|sent| evidence(sent, None)).collect(),
+        })
+    }
+
+    /// The device sends its `entries` likeliest labels, each with its probability.
+    pub(super) fn posterior(&self, study: &Study, entries: usize) -> Result<Answers> {
+        let entry = Entry::for_classes(study.outputs());
+        let shares = log_shares(study, study.train());
+        let likelihoods = self.x_only(study)?.map(|logits| {
+            let posteriors = study.data.target.posteriors(logits.to_vec());
+            let received =
+                posteriors.iter().flat_map(|posterior| entry.received(posterior, entries));
+            received.zip(shares.iter().cycle()).map(|(p, share)| p.ln() - share).collect()
+        });
+        let parts = [self.side_only(study)?, &likelihoods, &self.label_evidence(study)?];
+        Ok(Answers::blend(study, parts, [1.0, 1.0, 0.0]))
+    }
+}
+
+/// ln P(y), which P(y|x) and P(y|s) would otherwise both count.
+fn log_shares(study: &Study, rows: &Rows) -> Vec<f32> {
+    let mut counts = vec![1.0; study.outputs()];
+    rows.iter().for_each(|(row, weight)| counts[study.data.rows.labels[row] as usize] += weight);
+    counts.into_iter().map(|count: f64| (count / rows.total()).ln() as f32).collect()
+}
+
+/// A label and its probability, in whole bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) bytes: usize,
+    probability_bits: u32,
+}
+
+impl Entry {
+    pub(super) fn for_classes(classes: usize) -> Self {
+        let label_bits = classes.next_power_of_two().ilog2();
+        let bytes = (label_bits + FEWEST_PROBABILITY_BITS).div_ceil(8);
+        Self { bytes: bytes as usize, probability_bits: 8 * bytes - label_bits }
+    }
+
+    /// The posterior as the cloud rebuilds it. The labels that were not sent share what is left.
+    fn received(self, Posterior(exact): &Posterior, entries: usize) -> Vec<f32> {
+        let cells = (1u32 << self.probability_bits) as f32;
+        let step = (LOG_ODDS.end - LOG_ODDS.start) / cells;
+        let rounded = |p: f32| {
+            let cell =
+                (((p / (1.0 - p)).ln() - LOG_ODDS.start) / step).floor().clamp(0.0, cells - 1.0);
+            1.0 / (1.0 + (-(LOG_ODDS.start + (cell + 0.5) * step)).exp())
+        };
+        let mut order: Vec<usize> = (0..exact.len()).collect();
+        order.sort_by(|&a, &b| exact[b].total_cmp(&exact[a]));
+        let (sent, unsent) = order.split_at(entries);
+
+        let left = 1.0 - sent.iter().map(|&class| rounded(exact[class])).sum::<f32>();
+        let mut received = vec![left.max(1e-3) / unsent.len() as f32; exact.len()];
+        sent.iter().for_each(|&class| received[class] = rounded(exact[class]));
+        received
+    }
+}
+
+/// The bytes a sample when all test rows of X are deflated together, in the narrowest type that
+/// holds them exactly. Like bytes stand together, in whichever order compresses better.
+pub(super) fn compressed_bytes(study: &Study) -> Result<f64> {
+    let rows = study.data.rows.select(&study.data.test);
+    let exact = |narrowed: fn(f32) -> f32| rows.x.iter().all(|&value| narrowed(value) == value);
+    let (size, bits_of): (u32, fn(f32) -> u32) = if exact(|value| f32::from(value as u8)) {
+        (1, |value| value as u32)
+    } else if exact(|value| f32::from(value as i16)) {
+        (2, |value| u32::from(value as i16 as u16))
+    } else if exact(|value| f16::from_f32(value).into()) {
+        (2, |value| f16::from_f32(value).to_bits().into())
+    } else {
+        (4, f32::to_bits)
+    };
+
+    let width = study.data.x.width();
+    let by_column = (0..width).flat_map(|column| rows.x.iter().skip(column).step_by(width));
+    let mut least = usize::MAX;
+    for values in [&rows.x, &by_column.copied().collect()] {
+        let mut deflate = DeflateEncoder::new(Vec::new(), Compression::default());
+        for byte in 0..size {
+            let plane: Vec<u8> =
+                values.iter().map(|&value| (bits_of(value) >> (8 * byte)) as u8).collect();
+            deflate.write_all(&plane).map_err(Error::output)?;
+        }
+        least = least.min(deflate.finish().map_err(Error::output)?.len());
+    }
+    Ok(least as f64 / rows.count() as f64)
+}

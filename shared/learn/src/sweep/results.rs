@@ -1,0 +1,78 @@
+//! What trials measure, and its mean over seeds.
+
+use serde::{Deserialize, Serialize};
+
+use super::method::SweepMethod;
+use crate::{evaluate::half_width, target::Outcome};
+
+/// The bytes a sample on the encoded stream, in batches and singly, for a payload of some bytes.
+pub type Meter<'a> = &'a dyn Fn(usize) -> [f64; 2];
+
+/// One method at one rung, for one seed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Point {
+    pub(super) method: SweepMethod,
+    pub(super) seed: u64,
+    pub(super) k: usize,
+    pub(super) bits: u32,
+    pub(super) bytes: usize,
+    /// For the raw upload, the bytes a sample when all test rows are compressed together.
+    pub(super) compressed_bytes: Option<f64>,
+    /// The accuracy on held-out rows, before they joined the last steps. Choices use only this.
+    pub(super) validation: f64,
+    pub(super) validation_samples: f64,
+    /// On the test rows.
+    pub(super) outcome: Outcome,
+}
+
+/// All that one training gives.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Trial {
+    pub(super) points: Vec<Point>,
+    pub(super) labels: Vec<String>,
+    /// What was held out, in words.
+    pub(super) held_out: String,
+    /// Of the H-score stage, if the method has one.
+    pub(super) gains: Vec<f64>,
+    pub(super) correlations: Vec<f64>,
+    pub(super) training_sigmas: Vec<f64>,
+}
+
+/// One method at one rung, over the seeds. There is at least one.
+pub(super) struct Mean<'a>(Vec<&'a Point>);
+
+impl<'a> Mean<'a> {
+    /// In the order of the methods, then by bits and k.
+    pub(super) fn all(trials: &'a [Trial]) -> Vec<Self> {
+        let rung = |point: &Point| (point.method, point.bits, point.k);
+        let mut points: Vec<&Point> = trials.iter().flat_map(|trial| &trial.points).collect();
+        points.sort_by_key(|point| rung(point));
+        points.chunk_by(|a, b| rung(a) == rung(b)).map(|seeds| Self(seeds.to_vec())).collect()
+    }
+
+    /// The first seed's.
+    pub(super) fn point(&self) -> &'a Point {
+        self.0[0]
+    }
+
+    pub(super) fn seeds(&self) -> &[&'a Point] {
+        &self.0
+    }
+
+    pub(super) fn of(&self, figure: impl Fn(&Point) -> f64) -> f64 {
+        self.0.iter().map(|point| figure(point)).sum::<f64>() / self.0.len() as f64
+    }
+
+    pub(super) fn accuracy(&self) -> f64 {
+        self.of(|point| point.outcome.accuracy)
+    }
+
+    pub(super) fn validation(&self) -> f64 {
+        self.of(|point| point.validation)
+    }
+
+    /// Of the test accuracy's 95% interval.
+    pub(super) fn half_width(&self) -> f64 {
+        self.of(|point| half_width(point.outcome.accuracy, point.outcome.samples))
+    }
+}

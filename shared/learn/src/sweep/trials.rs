@@ -1,0 +1,192 @@
+//! How each method is trained. All share one seed's extractors, regularisation and teacher, and
+//! those with a fitted head share its training.
+
+use std::cell::OnceCell;
+
+use sidewire_model::{Bits, Bundle, RungScore};
+
+use super::{
+    baselines::{Answers, Baselines, Entry, compressed_bytes, once},
+    method::SweepMethod,
+    results::{Point, Trial},
+};
+use crate::{
+    error::Result,
+    evaluate::Deployed,
+    extractors::{Shape, Tower},
+    layers::{Dense, tensor},
+    linear::{Centred, Matrix, to_tensor},
+    pipeline::Pipeline,
+    stages::{ConditionalModes, Fitting, Spectrum, Stream, Student, Study, Teacher, Trained},
+};
+
+/// The device's posterior has at most this many labels.
+const MOST_ENTRIES: usize = 8;
+
+/// The trials of one seed.
+pub(super) struct Trials {
+    pipeline: Pipeline,
+    teacher: OnceCell<Trained<Teacher>>,
+    baselines: Baselines,
+}
+
+impl Trials {
+    pub(super) fn new(pipeline: Pipeline) -> Self {
+        Self { pipeline, teacher: OnceCell::new(), baselines: Baselines::default() }
+    }
+
+    fn study(&self) -> &Study {
+        &self.pipeline.study
+    }
+
+    fn teacher(&self) -> Result<&Trained<Teacher>> {
+        once(&self.teacher, || self.pipeline.teacher())
+    }
+
+    pub(super) fn refined(&self, bits: Bits) -> Result<Bundle> {
+        self.pipeline.refined(self.teacher()?, bits)
+    }
+
+    pub(super) fn x_only_accuracy(&self) -> Result<f64> {
+        Ok(self.baselines.x_only(self.study())?.on_test_rows(self.study()).accuracy)
+    }
+
+    pub(super) fn run(&self, method: SweepMethod, bits: Bits) -> Result<Trial> {
+        let Self { pipeline, baselines, .. } = self;
+        let study = self.study();
+        let with_head = |f, fitting| {
+            pipeline.through_link(f, fitting, self.teacher()?, bits, &Spectrum::default())
+        };
+        let single =
+            |bytes, answers: &Answers| Ok(self.trial(vec![self.point(method, bytes, answers)]));
+        let bundle = match method {
+            SweepMethod::Refined => self.refined(bits)?,
+            SweepMethod::EndToEnd => with_head(self.random_f()?, Fitting::BothHalves)?,
+            SweepMethod::Frozen => with_head(self.h_score_f(bits)?, Fitting::CloudHalf)?,
+            SweepMethod::Conditional => pipeline.conditional(bits)?,
+            SweepMethod::Paper => pipeline.paper(bits)?,
+            SweepMethod::SideBlind => with_head(self.side_blind_f(bits)?, Fitting::CloudHalf)?,
+            SweepMethod::Pca => with_head(self.principal_components()?, Fitting::CloudHalf)?,
+            SweepMethod::Posterior => return self.posterior(),
+            SweepMethod::Label => {
+                return single(1 + usize::from(study.outputs() > 256), &baselines.label(study)?);
+            }
+            SweepMethod::Raw => {
+                let point = self.point(method, 4 * study.data.x.width(), &baselines.raw(study)?);
+                let compressed_bytes = Some(compressed_bytes(study)?);
+                return Ok(self.trial(vec![Point { compressed_bytes, ..point }]));
+            }
+            SweepMethod::XOnly => return single(0, baselines.x_only(study)?),
+            SweepMethod::SideOnly => return single(0, baselines.side_only(study)?),
+        };
+        self.measure(method, &bundle)
+    }
+
+    fn trial(&self, points: Vec<Point>) -> Trial {
+        let data = &self.study().data;
+        Trial {
+            points,
+            labels: data.target.classes.values().to_vec(),
+            held_out: data.split.description.clone(),
+            ..Trial::default()
+        }
+    }
+
+    fn point(&self, method: SweepMethod, bytes: usize, answers: &Answers) -> Point {
+        let study = self.study();
+        let held_out = answers.on_held_out_rows(study);
+        Point {
+            method,
+            seed: study.settings.seed,
+            k: 0,
+            bits: 0,
+            bytes,
+            compressed_bytes: None,
+            validation: held_out.accuracy,
+            validation_samples: held_out.samples,
+            outcome: answers.on_test_rows(study),
+        }
+    }
+
+    fn posterior(&self) -> Result<Trial> {
+        let study = self.study();
+        let entry = Entry::for_classes(study.outputs());
+        let point = |k: usize| {
+            let answers = self.baselines.posterior(study, k)?;
+            let point = self.point(SweepMethod::Posterior, k * entry.bytes, &answers);
+            Ok(Point { k, bits: 8 * entry.bytes as u32, ..point })
+        };
+        let entries = 1..=MOST_ENTRIES.min(study.outputs() - 1);
+        Ok(self.trial(entries.map(point).collect::<Result<_>>()?))
+    }
+
+    /// Runs the bundle on the test rows.
+    fn measure(&self, method: SweepMethod, bundle: &Bundle) -> Result<Trial> {
+        let study = self.study();
+        let manifest = bundle.manifest();
+        let test = study.data.rows.select(&study.data.test);
+        let deployed = Deployed::new(bundle, &test, &study.runtime)?;
+        let point = |&RungScore { k, bytes, accuracy, .. }: &RungScore| {
+            Ok(Point {
+                method,
+                seed: study.settings.seed,
+                k,
+                bits: manifest.quantiser.bits.into(),
+                bytes,
+                compressed_bytes: None,
+                validation: accuracy,
+                validation_samples: manifest.validation.samples as f64,
+                outcome: deployed.outcome(manifest.quantiser.rung(k)?)?,
+            })
+        };
+        Ok(Trial {
+            gains: manifest.details.gains.clone(),
+            correlations: manifest.correlations.clone(),
+            training_sigmas: manifest.training_sigmas.clone(),
+            ..self.trial(manifest.validation.rungs.iter().map(point).collect::<Result<_>>()?)
+        })
+    }
+
+    fn random_f(&self) -> Result<Tower> {
+        let study = self.study();
+        let rng = &mut study.rng(Stream::RandomStart);
+        Ok(Tower::new(
+            rng,
+            &[&study.x],
+            study.train(),
+            study.regularisation.shape,
+            study.settings.k,
+        )?)
+    }
+
+    fn h_score_f(&self, bits: Bits) -> Result<Tower> {
+        let discriminator = &self.pipeline.discriminator.validated;
+        ConditionalModes::train(self.study(), discriminator, bits, ConditionalModes::FULL)?.f()
+    }
+
+    fn side_blind_f(&self, bits: Bits) -> Result<Tower> {
+        let study = self.study();
+        let rng = &mut study.rng(Stream::SideBlind);
+        let student = Student::new(study, self.random_f()?, bits, rng)?;
+        student.train(study, &self.teacher()?.validated, Fitting::WithoutSide, rng)?;
+        Ok(student.f)
+    }
+
+    fn principal_components(&self) -> Result<Tower> {
+        // The code passes through tanh, whose useful range is about this many deviations.
+        const REACH: f64 = 1.5;
+        let study = self.study();
+        let k = study.settings.k;
+        let shape = Shape { depth: 0, bins: 0, ..study.regularisation.shape };
+        let linear = Tower::new(&mut study.rng(Stream::Pca), &[&study.x], study.train(), shape, k)?;
+
+        let rows = study.train().thinned(10_000);
+        let inputs = Centred::new(&linear.hidden(&study.x, &rows.indices)?, &rows.weights);
+        let axes = inputs.whitening();
+        let width = inputs.mean.len();
+        let first = Matrix::from_fn(width, k, |row, axis| {
+            axes.get((row, axis)).map_or(0.0, |weight| weight / REACH)
+        });
+        Ok(linear.with_output(Dense::affine(&tensor(inputs.mean, width)?, &to_tensor(&first)?)?)?)
+    }
+}
