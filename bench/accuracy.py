@@ -18,7 +18,7 @@ TASKS = {
     "activities": ("npz", "--x wrist --side torso --label activity --group subject"),
     "fashion": ("npz", "--x bottom --side top --label garment"),
 }
-METHODS = "refined,end_to_end,label,raw,x_only,side_only"
+METHODS = "refined,conditional,posterior,label,raw,x_only,side_only"
 
 
 def column(results: pandas.DataFrame) -> dict[str, str]:
@@ -30,24 +30,16 @@ def column(results: pandas.DataFrame) -> dict[str, str]:
         "S alone": f"{means['side_only', 0]:.1f}",
         "X alone": f"{means['x_only', 0]:.1f}",
         "The device's label, with S": f"{means['label', 0]:.1f}",
+        "The device's posterior at 1 / 2 bytes, with S": f"{means['posterior', 1]:.1f} / {means['posterior', 2]:.1f}",
         "**Sidewire, 1 byte**": f"**{means['refined', 2]:.1f}**",
         "**Sidewire, 2 bytes**": f"**{means['refined', 4]:.1f}**",
         "Sidewire, 8 bytes": f"{means['refined', 16]:.1f}",
-        "Without the H-score stage, 1 / 2 bytes": f"{means['end_to_end', 2]:.1f} / {means['end_to_end', 4]:.1f}",
+        "`conditional`, 1 / 2 bytes": f"{means['conditional', 2]:.1f} / {means['conditional', 4]:.1f}",
         "Raw upload": f"{means['raw', 0]:.1f}",
+        "Bytes of raw X, compressed": f"{results.compressed_bytes.mean():.1f}",
         "Range over seeds at 1 byte": f"{100 * (spread.max() - spread.min()):.1f}",
         "Largest fall with more bytes": f"{100 * (rungs.accuracy.cummax() - rungs.accuracy).max():.1f}",
         "Largest calibration error": f"{rungs.ece.max():.3f}",
-    }
-
-
-def duration(log: Path) -> dict[str, str]:
-    """A seed's first trial is `refined`, which does all that `train` does."""
-    entries = pandas.read_json(log, lines=True)
-    trials = entries[entries.message.str.endswith(": training")]
-    lengths = -trials.timestamp.diff(-1).dt.total_seconds()
-    return {
-        "Training, s (the fastest seed)": f"{lengths[trials.message.str.startswith('refined')].min():.0f}"
     }
 
 
@@ -60,8 +52,6 @@ if __name__ == "__main__":
         sweep = (
             f"sidewire sweep {files} {flags} --seeds 0,1,2 --methods {METHODS} --out {out / name}"
         )
-        log, path = run(f"{sweep} --log-json").log, out / f"{name}.log"
-        with path.open("a") as kept:
-            print(log, file=kept)
-        columns.append(column(pandas.read_csv(out / name / "results.csv")) | duration(path))
+        run(sweep)
+        columns.append(column(pandas.read_csv(out / name / "results.csv")))
     table(["", *names], [[row, *(each[row] for each in columns)] for row in columns[0]])

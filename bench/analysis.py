@@ -33,7 +33,7 @@ def real(data: Path) -> None:
     )
     rows = []
     for name, question in questions.items():
-        for method in ("pic", "hscore", "cca"):
+        for method in ("pic", "hscore", "cca", "kcca"):
             done = run(f"sidewire analyze {question} --method {method} --json")
             found = [
                 " ".join(f"{value:.2f}" for value in done.json()[key])

@@ -80,7 +80,9 @@ fn the_gaussian_pair_has_the_hermite_polynomials() {
             &scratch,
             &format!("--x x --y y --weight weight --dims 4 --method {method} --out out"),
         );
-        assert_near(&found, &[1, 2, 3, 4].map(|order| 0.5f64.sqrt().powi(order)), 0.02);
+        // A kernel fades beyond its landmarks, where the fourth polynomial has much of its weight.
+        let tolerance = if method == "kcca" { 0.035 } else { 0.02 };
+        assert_near(&found, &[1, 2, 3, 4].map(|order| 0.5f64.sqrt().powi(order)), tolerance);
         let placed = scratch.ok("project out new.csv").lines();
         for (mode, polynomial) in hermite.iter().enumerate() {
             let learnt: Vec<f64> =

@@ -137,7 +137,7 @@ fn the_conditional_objective_finds_the_exact_gains_and_at_full_rank_the_true_pos
         assert_eq!(found["objective"], "conditional");
 
         let gains = numbers(&found["gains"]);
-        assert!(gains.is_sorted_by(|a, b| a + 1e-3 >= *b), "{gains:?}");
+        assert!(gains.is_sorted_by(|a, b| a + 0.01 * gains[0] >= *b), "{gains:?}");
         let exact: Vec<f64> = (1..=9).map(|rank| exact_gain(&p, rank)).collect();
         let summed: Vec<f64> = (1..=9).map(|rank| gains[..rank].iter().sum()).collect();
         assert_near(&summed, &exact, 0.03 * exact[8]);

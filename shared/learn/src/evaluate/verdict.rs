@@ -8,6 +8,8 @@ use crate::target::wilson_interval;
 const ENOUGH: f64 = 0.97;
 /// A longer rung is worth a row in a table if it is more accurate by this much.
 const NOTICEABLE: f64 = 0.0025;
+/// Two networks that read only S can differ by this much.
+const TRAINING_NOISE: f64 = 0.01;
 
 pub(crate) fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
@@ -72,7 +74,8 @@ impl Verdict {
             };
         }
         // Both answers are for the same rows, so their difference varies less than either does.
-        let Some(chosen) = chosen.filter(|_| !has_side || best - floor > margin / 2.0) else {
+        let least_gain = (margin / 2.0).max(margin.min(TRAINING_NOISE));
+        let Some(chosen) = chosen.filter(|_| !has_side || best - floor > least_gain) else {
             return Self {
                 sentence: format!(
                     "X adds nothing to S here: S alone reaches {floor_text}, and the best code \

@@ -75,6 +75,8 @@ fn losses_match_finite_differences() {
     check(std::slice::from_ref(&f), || cross_entropy(&f, [0.2, 0.0, 0.8].repeat(6)));
     check(&[f.clone(), g.clone()], || Nesting::orthogonalised(1, 2).score(&f, &g));
 
+    check(std::slice::from_ref(&f), || saturation(&(f.as_tensor() * 3.0)?));
+
     let table = random(&mut Rng::seed_from_u64(5), (6, 4 * 3), 1.0).unwrap();
     let residuals = [0.7, -0.1, -0.4, -0.2].repeat(6);
     check(&[f.clone(), table.clone()], || {

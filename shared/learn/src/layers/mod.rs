@@ -28,7 +28,7 @@ pub(crate) use conv::ConvNet;
 pub(crate) use dense::{Dense, Mlp};
 pub(crate) use loss::{cross_entropy, log_softmax, softmax};
 pub(crate) use optimiser::AdamW;
-pub(crate) use quantiser::quantise;
+pub(crate) use quantiser::{quantise, saturation};
 
 /// All randomness comes from this seeded generator: candle's own cannot be seeded on the CPU.
 pub(crate) type Rng = rand::rngs::Xoshiro256PlusPlus;

@@ -17,3 +17,13 @@ pub(crate) fn quantise(features: &Tensor, bits: Bits, noise: Option<&mut Rng>) -
     }
     features + tensor(errors, features.shape())?
 }
+
+/// A loss for features that are far into tanh's flat ends. There two classes can share a code for
+/// good, since no gradient reaches either.
+pub(crate) fn saturation(before_tanh: &Tensor) -> Result<Tensor> {
+    // tanh is 0.95 here, well inside the outermost of 16 cells.
+    const FREE: f64 = 1.8;
+    const WEIGHT: f64 = 0.02;
+    let excess = (before_tanh.abs()? - FREE)?.relu()?;
+    excess.sqr()?.sum_all()? * (WEIGHT / before_tanh.dim(0)? as f64)
+}

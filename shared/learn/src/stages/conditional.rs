@@ -24,7 +24,7 @@ use crate::{
     error::Result,
     export::{Layer, LinearHead},
     extractors::{Batch, Tower, in_chunks},
-    layers::{Dense, Pass, Rng, conditional_score, quantise, tensor, values},
+    layers::{Dense, Pass, Rng, conditional_score, quantise, saturation, tensor, values},
     linear::{Matrix, correlations, matrix},
 };
 
@@ -122,10 +122,11 @@ impl ConditionalModes {
             // disturbed rows it errs about as it will on new ones.
             let residuals = discriminator.residuals(study, &side, &drawn)?;
 
-            let features = self.f.forward(&[&x], &mut Pass::Train { rng, dropout })?.tanh()?;
-            let received = quantise(&features, self.bits, Some(rng))?;
+            let features = self.f.forward(&[&x], &mut Pass::Train { rng, dropout })?;
+            let received = quantise(&features.tanh()?, self.bits, Some(rng))?;
             let table = self.table(study, &side, &mut Pass::Train { rng, dropout })?;
-            Ok(conditional_score(&received, &table, residuals, prefixes.clone())?.neg()?)
+            let score = conditional_score(&received, &table, residuals, prefixes.clone())?;
+            Ok((saturation(&features)? - score)?)
         };
         stage.run(&[self.f.weights(), self.g.weights()].concat(), rng, loss, check).map(drop)
     }

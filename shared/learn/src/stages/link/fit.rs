@@ -8,7 +8,7 @@ use super::{examples::Examples, student::Student};
 use crate::{
     data::Rows,
     error::Result,
-    layers::{Pass, Rng, quantise},
+    layers::{Pass, Rng, quantise, saturation},
     stages::{
         descent::{Check, Length, Stage, Step},
         study::Study,
@@ -119,11 +119,11 @@ impl Run<'_> {
 
         let without_side = study.data.target.loss(&logits.without_side, targets.without_side)?;
         if fitting == Fitting::WithoutSide {
-            return Ok(without_side);
+            return Ok((without_side + saturation(&features)?)?);
         }
         let with_side = study.data.target.loss(&logits.with_side, targets.with_side)?;
         // Where the teacher trusts the product of X alone and S alone, so will the calibration.
         let weight = 0.1 + teacher.product_share().powi(2);
-        Ok((with_side + without_side * f64::from(weight))?)
+        Ok((with_side + without_side * f64::from(weight) + saturation(&features)?)?)
     }
 }
