@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sidewire_data::{Error, KeyColumns, Record, Time, limits::MESSAGE_BYTES};
+use sidewire_data::{BadRowCount, Error, KeyColumns, Record, Time, limits::MESSAGE_BYTES};
 use sidewire_model::{BundleId, Schema};
 use sidewire_proto::v1::{PutSideRequest, SideRow};
 use sidewire_service::{BadInput, Failure, wire::BUNDLES};
@@ -84,8 +84,8 @@ impl RowMaker {
 pub(crate) struct SideFeed {
     remote: Remote,
     maker: RowMaker,
-    /// A bad row of a live input is skipped, and any other ends the feed.
     live: bool,
+    bad_rows: BadRowCount,
     /// The rows that wait, each with its record, so that it can be made again for a new bundle.
     waiting: Vec<(Record, SideRow)>,
     waiting_bytes: usize,
@@ -101,11 +101,13 @@ impl SideFeed {
         keys: KeyColumns,
         chosen: Option<String>,
         live: bool,
+        bad_rows: BadRowCount,
     ) -> Result<Self> {
         let mut feed = Self {
             remote,
             maker: RowMaker { keys, chosen, bundles: Vec::new() },
             live,
+            bad_rows,
             waiting: Vec::new(),
             waiting_bytes: 0,
             rows_a_call: FIRST_ROWS_A_CALL,
@@ -170,10 +172,7 @@ impl SideFeed {
     }
 
     fn pass_over(&mut self, error: Error) -> Result<()> {
-        if self.live {
-            tracing::warn!("skipped {error}");
-            return Ok(());
-        }
+        let Err(error) = self.bad_rows.pass(error) else { return Ok(()) };
         self.flush()?;
         Err(match self.stored {
             0 => error.into(),

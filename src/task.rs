@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
-use sidewire_data::{Join, KeyColumns, ReadOptions, Table, WindowShape, Windows};
+use sidewire_data::{InputOptions, Join, KeyColumns, Table, WindowShape, Windows};
 use sidewire_learn::{LetterCase, Recipe, Settings, Task, Validation};
-use sidewire_model::TrainingObjective;
+use sidewire_model::{Manifest, TrainingObjective};
 use sidewire_service::BadInput;
 
 /// How a file's rows become samples.
@@ -21,7 +21,7 @@ pub(crate) struct SampleArgs {
     /// Column of keys, which joins --side-data and keeps windows apart
     #[arg(long, value_name = "COL")]
     key: Option<String>,
-    /// Column of times, as RFC 3339 or Unix time. Training then holds out stretches of time
+    /// Column of times, or DATE,TIME for two. Training then holds out stretches of time
     #[arg(long, value_name = "COL")]
     time: Option<String>,
     /// Leave out samples whose side row is older than this, such as 10m
@@ -31,43 +31,73 @@ pub(crate) struct SampleArgs {
     #[arg(long, value_name = "COL")]
     pub(crate) weight: Option<String>,
     #[command(flatten)]
-    pub(crate) read: ReadOptions,
+    pub(crate) read: InputOptions,
 }
 
 /// Reads tables of samples in one way.
 pub(crate) struct SampleReader<'a> {
     args: &'a SampleArgs,
     side: Option<(Table, Join)>,
-    /// The shape of a window, the columns to cut, and a column besides the key that ends a series.
-    pub(crate) windows: Option<(WindowShape, Vec<String>, Option<String>)>,
+    cutting: Option<Cutting<'a>>,
+}
+
+/// How readings become windows.
+enum Cutting<'a> {
+    AsTrained(&'a Manifest, WindowShape),
+    Anew {
+        shape: WindowShape,
+        columns: Vec<String>,
+        /// A column besides the key that ends a series.
+        group: Option<String>,
+        /// Once the training rows have shown it, it holds for the other files too.
+        max_gap: Option<Duration>,
+    },
 }
 
 impl SampleArgs {
     pub(crate) fn samples(&self) -> Result<SampleReader<'_>> {
         let side = self.side_data.as_ref().map(|path| -> Result<_> {
-            let table = Table::read(path, &self.read)?;
+            let table = Table::read_with(path, &self.read)?;
             let columns = KeyColumns { key: self.key.clone(), time: self.time.clone() };
             let join = Join::new(&table, columns, self.side_max_age)?;
             Ok((table, join))
         });
-        Ok(SampleReader { args: self, side: side.transpose()?, windows: None })
+        Ok(SampleReader { args: self, side: side.transpose()?, cutting: None })
     }
 }
 
-impl SampleReader<'_> {
-    pub(crate) fn read(&self, path: &Path) -> Result<Table> {
-        self.prepare(Table::read(path, &self.args.read)?)
+impl<'a> SampleReader<'a> {
+    /// Cuts windows as the bundle's training did, if it did.
+    pub(crate) fn for_bundle(self, manifest: &'a Manifest) -> Self {
+        Self { cutting: manifest.window.map(|shape| Cutting::AsTrained(manifest, shape)), ..self }
     }
 
-    fn prepare(&self, mut table: Table) -> Result<Table> {
-        if let Some((shape, columns, group)) = &self.windows {
-            let group = group.iter().filter(|group| table.columns.contains(group));
-            Windows::new(
-                *shape,
-                columns.clone(),
-                self.args.key.iter().chain(group).cloned().collect(),
-            )
-            .cut(&mut table)?;
+    pub(crate) fn read(&mut self, path: &Path) -> Result<Table> {
+        self.prepare(Table::read_with(path, &self.args.read)?)
+    }
+
+    /// The longest pause that the windows cut so far could span.
+    pub(crate) fn max_gap(&self) -> Option<Duration> {
+        match self.cutting {
+            Some(Cutting::Anew { max_gap, .. }) => max_gap,
+            _ => None,
+        }
+    }
+
+    fn prepare(&mut self, mut table: Table) -> Result<Table> {
+        let SampleArgs { key, time, read, .. } = self.args;
+        let mut by: Vec<String> = key.iter().cloned().collect();
+        match &mut self.cutting {
+            None => {}
+            Some(Cutting::AsTrained(manifest, shape)) => {
+                manifest.windows(*shape, by, time.clone(), read.max_gap).cut(&mut table)?;
+            }
+            Some(Cutting::Anew { shape, columns, group, max_gap }) => {
+                by.extend(group.clone().filter(|group| table.columns.contains(group)));
+                let windows =
+                    Windows::new(*shape, columns.clone(), by).in_time(time.clone(), *max_gap);
+                *max_gap = windows.cut_and_measure(&mut table)?;
+            }
         }
         if let Some((_, join)) = &self.side {
             join.apply(&mut table)?;
@@ -183,7 +213,7 @@ impl TaskArgs {
     /// The task, and the way to read more tables like its own.
     pub(crate) fn task(&self) -> Result<(Task, SampleReader<'_>)> {
         let mut samples = self.samples.samples()?;
-        let table = Table::read(&self.data, &self.samples.read)?;
+        let table = Table::read_with(&self.data, &self.samples.read)?;
         let column =
             |name: &Option<String>| name.as_deref().map(|name| table.column(name)).transpose();
         let x = table.select(&self.x)?;
@@ -203,24 +233,19 @@ impl TaskArgs {
             length: length.get(),
             hop: self.hop.unwrap_or(length).get(),
         });
-        samples.windows = window.map(|shape| (shape, x.clone(), group.clone()));
+        let max_gap = self.samples.read.max_gap;
+        samples.cutting = window.map(|shape| Cutting::Anew {
+            shape,
+            columns: x.clone(),
+            group: group.clone(),
+            max_gap,
+        });
+        let table = samples.prepare(table)?;
         let validation = match self.validation.as_deref().map(|text| (text, text.parse())) {
             None => Validation::Fraction(None),
             Some((_, Ok(fraction))) => Validation::Fraction(Some(fraction)),
             Some((path, Err(_))) => Validation::Table(samples.read(Path::new(path))?),
         };
-        Ok((
-            Task {
-                table: samples.prepare(table)?,
-                x,
-                side,
-                label,
-                group,
-                weight,
-                window,
-                validation,
-            },
-            samples,
-        ))
+        Ok((Task { table, x, side, label, group, weight, window, validation }, samples))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use bytesize::ByteSize;
 use humantime::parse_duration;
-use sidewire_data::{KeyColumns, ReadOptions, limits::NAME_BYTES};
+use sidewire_data::{InputOptions, KeyColumns, limits::NAME_BYTES};
 use sidewire_model::{RungOptions, RuntimeOptions};
 use sidewire_service::CloudOptions;
 
@@ -29,9 +29,12 @@ pub struct Options {
     /// The bundle, or its edge half
     #[arg(long, value_name = "MODEL", required_unless_present = "status", env = "SIDEWIRE_MODEL")]
     pub(crate) model: Option<PathBuf>,
-    /// A file of samples, or - for JSON Lines on standard input [default: only drain the spool]
+    /// A file of samples, a glob of files, or - for JSON Lines on standard input [default: only drain the spool]
     #[arg(long, value_name = "DATA", env = "SIDEWIRE_INPUT")]
     pub(crate) input: Option<PathBuf>,
+    /// Keep reading as the files grow, are rotated or appear
+    #[arg(long, requires = "input", conflicts_with_all = ["print_codes", "again"], env = "SIDEWIRE_FOLLOW")]
+    pub(crate) follow: bool,
     /// The directory where samples wait until the cloud has stored their results
     #[arg(
         long,
@@ -46,7 +49,7 @@ pub struct Options {
     /// Column of side-row keys [default: the device's name]
     #[arg(long, value_name = "COL", env = "SIDEWIRE_KEY")]
     key: Option<String>,
-    /// Column of times, as RFC 3339 or Unix time [default: now]
+    /// Column of times, or DATE,TIME for two [default: now]
     #[arg(long, value_name = "COL", env = "SIDEWIRE_TIME")]
     time: Option<String>,
     #[command(flatten)]
@@ -102,7 +105,7 @@ pub struct Options {
     #[command(flatten)]
     pub(crate) cloud: CloudOptions,
     #[command(flatten)]
-    pub(crate) read: ReadOptions,
+    pub(crate) read: InputOptions,
     #[command(flatten)]
     pub(crate) runtime: RuntimeOptions,
 }

@@ -1,4 +1,4 @@
-use sidewire_data::ReadOptions;
+use sidewire_data::InputOptions;
 use sidewire_learn::{Question, Settings};
 
 use crate::{output, task::SettingsArgs};
@@ -20,14 +20,14 @@ pub(crate) struct Args {
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
-    read: ReadOptions,
+    read: InputOptions,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let shared = args.settings.recipe()?.settings;
     let settings = Settings { seed: args.seed.unwrap_or(shared.seed), ..shared };
     settings.check()?;
-    let analysis = args.question.answer(&settings, &args.read)?;
+    let analysis = args.question.answer_with(&settings, &args.read)?;
     if args.json {
         let mut json = serde_json::to_value(&analysis)?;
         json["method"] = args.question.method_name(&analysis).into();

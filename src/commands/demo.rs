@@ -161,9 +161,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let directory = directory(args.out.as_deref())?;
     FILES.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text))?;
     let read = |name| Table::read(&directory.join(name), &ReadOptions::default());
-    let (table, test) = (read("train.csv")?, read("test.csv")?);
-    let (x, side, validation) =
-        (table.select("vis_*")?, table.select("nir_*")?, Validation::Fraction(None));
+    let table = read("train.csv")?;
+    let test = read("test.csv")?;
+    let x = table.select("vis_*")?;
+    let side = table.select("nir_*")?;
+    let validation = Validation::Fraction(None);
     let task = Task {
         table,
         x,
@@ -182,8 +184,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     bundle.save(&directory.join("model"))?;
     let side_only = sidewire_learn::evaluate(&bundle, &test, None, &Runtime::TRACT)?.side_only;
 
-    let (shell, samples) =
-        (Shell { directory: &directory, runtime: &args.runtime }, test.records.len());
+    let shell = Shell { directory: &directory, runtime: &args.runtime };
+    let samples = test.records.len();
     let (cloud, url) = shell.cloud()?;
     tracing::info!("streaming {samples} test rows over gRPC to a cloud at {url}");
     shell.run(&format!("side test.csv --cloud {url} --key id"))?;

@@ -30,10 +30,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let bundle = Bundle::open(&args.model, Half::Both)?;
-    let mut samples = args.samples.samples()?;
-    samples.windows =
-        bundle.manifest().window.map(|shape| (shape, bundle.manifest().x.readings(), None));
-    let table = samples.read(&args.data)?;
+    let table = args.samples.samples()?.for_bundle(bundle.manifest()).read(&args.data)?;
     let weight = args.samples.weight.as_deref();
     let evaluation = Evaluation::new(&bundle, &table, weight, &Runtime::new(&args.runtime)?)?;
 

@@ -44,9 +44,9 @@ fn columns<'a>(
     let column = |(position, field): (usize, &'a Field)| Column {
         column: &field.column,
         role,
-        kind: field.kind.name(),
+        kind: if field.clock.is_some() { "time" } else { field.kind.name() },
         shape: match &field.kind {
-            Kind::Array { shape } => shape.clone(),
+            Kind::Array { shape } if field.clock.is_none() => shape.clone(),
             Kind::Image { shape } => shape.to_vec(),
             Kind::Readings { length } => vec![*length],
             _ => Vec::new(),

@@ -4,7 +4,7 @@ use std::{
 };
 
 use anyhow::Result;
-use sidewire_data::{KeyColumns, ReadOptions, Reader, Record, Time, Windows};
+use sidewire_data::{InputOptions, KeyColumns, Reader, Record, Time};
 use sidewire_model::{
     Basis, Bundle, Decoder, Encoder, Half, Probabilities, Remarks, ResultLine, Rung, RungOptions,
     Runtime, RuntimeOptions, Suspect,
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long)]
     probabilities: bool,
     #[command(flatten)]
-    read: ReadOptions,
+    read: InputOptions,
     #[command(flatten)]
     runtime: RuntimeOptions,
 }
@@ -121,11 +121,23 @@ impl Predictor {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let bundle = Bundle::open(&args.model, Half::Both)?;
-    let (manifest, reader) = (bundle.manifest(), Reader::open(&args.data, &args.read)?);
-    let (rung, runtime) = (manifest.quantiser.choose(args.rung)?, Runtime::new(&args.runtime)?);
-    let mut windows = manifest.window.map(|shape| {
-        Windows::new(shape, manifest.x.readings(), args.key.iter().cloned().collect())
-    });
+    let manifest = bundle.manifest();
+    let rung = manifest.quantiser.choose(args.rung)?;
+    let runtime = Runtime::new(&args.runtime)?;
+    let reader = Reader::open_with(&args.data, &args.read)?;
+    let live = reader.is_live();
+    let name = reader.name().to_owned();
+    let mut bad_rows = reader.bad_rows();
+
+    let by_key = args.key.iter().cloned().collect();
+    let mut windows = manifest
+        .window
+        .map(|shape| manifest.windows(shape, by_key, args.time.clone(), args.read.max_gap));
+    let sorted = windows.as_ref().map(|windows| windows.sorted_readings(&args.data, &args.read));
+    let records: Box<dyn Iterator<Item = _>> = match sorted.transpose()?.flatten() {
+        Some(sorted) => Box::new(sorted.into_iter().map(Ok)),
+        None => Box::new(reader),
+    };
     let mut predictor = Predictor {
         encoder: Encoder::new(&bundle, &runtime)?,
         decoder: Decoder::new(&bundle, &runtime)?,
@@ -136,14 +148,14 @@ pub(crate) fn run(args: Args) -> Result<()> {
         rung,
         args,
     };
-    let (live, name) = (reader.is_live(), reader.name().to_owned());
-    for record in reader {
+    for record in records {
         let sample = match &mut windows {
             Some(windows) => record.and_then(|reading| windows.push(reading)),
             None => record.map(Some),
         };
-        match sample.and_then(|sample| sample.map_or(Ok(()), |sample| predictor.take(&sample))) {
-            Err(error) if live => tracing::warn!("skipped {error}"),
+        let taken =
+            sample.and_then(|sample| sample.map_or(Ok(()), |sample| predictor.take(&sample)));
+        match taken.or_else(|error| bad_rows.pass(error)) {
             Err(error) => return predictor.answer().and(Err(error.into())),
             Ok(()) if live || predictor.pending.about.len() >= 256 => predictor.answer()?,
             Ok(()) => {}

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use sidewire_data::{ReadOptions, Reader};
-use sidewire_learn::Function;
+use sidewire_data::{InputOptions, Reader};
+use sidewire_learn::{Error, Function};
 use sidewire_model::{Runtime, RuntimeOptions};
 
 use crate::output;
@@ -18,13 +18,21 @@ pub(crate) struct Args {
     #[arg(long)]
     y: bool,
     #[command(flatten)]
-    read: ReadOptions,
+    read: InputOptions,
     #[command(flatten)]
     runtime: RuntimeOptions,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let function = Function::open(&args.analysis, args.y, &Runtime::new(&args.runtime)?)?;
-    Reader::open(&args.data, &args.read)?
-        .try_for_each(|record| output::json(&function.project(&record?)?))
+    let reader = Reader::open_with(&args.data, &args.read)?;
+    let mut bad_rows = reader.bad_rows();
+    for record in reader {
+        match record.map_err(Error::Data).and_then(|record| function.project(&record)) {
+            Ok(coordinates) => output::json(&coordinates)?,
+            Err(Error::Data(error)) => bad_rows.pass(error)?,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 use std::{path::PathBuf, sync::mpsc::sync_channel};
 
 use anyhow::Result;
-use sidewire_data::{Error, KeyColumns, ReadOptions, Reader};
+use sidewire_data::{Error, InputOptions, KeyColumns, Reader};
 use sidewire_service::CloudOptions;
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     /// Column of keys
     #[arg(long, value_name = "COL")]
     key: String,
-    /// Column of times, as RFC 3339 or Unix time [default: a row holds until one with a time does]
+    /// Column of times, or DATE,TIME for two [default: a row holds until one with a time does]
     #[arg(long, value_name = "COL")]
     time: Option<String>,
     /// Columns to send [default: those that the cloud's bundles use]
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     cloud: CloudOptions,
     #[command(flatten)]
-    read: ReadOptions,
+    read: InputOptions,
 }
 
 /// A token that SIGINT or SIGTERM cancels, watched by a thread of its own.
@@ -51,7 +51,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
     let mut remote = Remote::connect(&args.cloud, live)?;
     remote.stop = stop.clone();
-    let mut feed = SideFeed::new(remote, keys, args.side, live)?;
+    let mut feed = SideFeed::new(remote, keys, args.side, live, reader.bad_rows())?;
     let (records, ready) = sync_channel((WAITING_NUMBERS / feed.width()).clamp(1, 5000));
     std::thread::spawn(move || reader.try_for_each(|record| records.send(record)).ok());
 

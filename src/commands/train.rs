@@ -43,7 +43,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Runtime::TRACT
     };
 
-    let (task, _) = args.task.task()?;
+    let (task, samples) = args.task.task()?;
+    recipe.max_gap = samples.max_gap();
     let bundle = sidewire_learn::train_with(&task, &recipe, &runtime)?;
     bundle.save(&args.out)?;
     inspect::print(&bundle, args.json)

@@ -5,6 +5,12 @@
 mod support;
 
 mod bad_input;
+mod cells;
 mod command_line;
 mod mistakes;
+mod pictures;
+mod room;
+mod shapes;
 mod spellings;
+mod times;
+mod typed;

@@ -72,19 +72,19 @@ fn the_report_says_when_s_does_not_help() {
 
 #[test]
 fn a_code_trained_with_s_beats_one_trained_without_on_every_seed() {
-    // The label is the sign of x1, and a noisy sign of x2. Without S the first is the better bit to
-    // send, but S knows that one already.
+    // The label is the eighth that x1 is in, and a noisy sign of x2. Without S, two bits are best
+    // spent on x1, but S knows that part already.
     let scratch = Scratch::new();
     let rng = &mut StdRng::seed_from_u64(1);
     for name in ["rows.csv", "new.csv"] {
         let row = |_| {
             let [known, hidden] = [(); 2].map(|()| rng.random_range(-1.0..1.0));
             let noisy_hidden = (hidden > 0.0) ^ rng.random_bool(0.1);
-            format!("{known},{hidden},{0},{0}-{noisy_hidden}", known > 0.0)
+            format!("{known},{hidden},p{0},p{0}-{noisy_hidden}", (4.0 * (known + 1.0)) as u8)
         };
         scratch.write_lines(name, std::iter::once("x1,x2,s,y".into()).chain((0..3000).map(row)));
     }
-    let flags = "--methods refined,side_blind --k 1 --bits 1 --seeds 0,1 --effort 0.4 --out out";
+    let flags = "--methods refined,side_blind --k 1 --bits 2 --seeds 0,1 --effort 0.4 --out out";
     scratch.ok(&format!("sweep rows.csv --test new.csv --x x* --side s --label y {flags} {QUICK}"));
     let results = scratch.read("out/results.csv");
     let accuracy = |start: &str| -> f64 {

@@ -9,6 +9,7 @@ mod connections;
 mod copies;
 mod deploy;
 mod faults;
+mod following;
 mod grpc;
 mod limits;
 mod manual;

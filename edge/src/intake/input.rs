@@ -1,87 +1,28 @@
-//! From a file or a pipe to rows that f can read.
+//! From a file or a pipe to samples.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
-use sidewire_data::{KeyColumns, Reader, Record, Result, Time, Windows};
-use sidewire_model::Suspect;
-use sidewire_service::delivery::{Batch, Codes};
+use sidewire_data::{BadRowCount, KeyColumns, Reader, Record, Result, Windows};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    model::Model,
-    options::Options,
-    spool::{FileProgress, Placement},
-};
-
-/// Consecutive samples of one model, not yet through f.
-pub(super) struct Group {
-    pub(super) model: Arc<Model>,
-    pub(super) placement: Placement,
-    rows: Vec<f32>,
-    times: Vec<i64>,
-    keys: Vec<String>,
-    suspects: Vec<Option<Suspect>>,
-}
-
-/// The placement of two stretches of samples together, if the second follows the `count` of the first.
-pub(super) fn joined(first: Placement, count: usize, second: Placement) -> Option<Placement> {
-    match (first, second) {
-        (Placement::Reread(a), Placement::Reread(b)) => (a + count as u64 == b).then_some(first),
-        (Placement::Live, Placement::Live) | (Placement::File(_), Placement::File(_)) => {
-            Some(second)
-        }
-        _ => None,
-    }
-}
-
-impl Group {
-    pub(super) fn new(model: Arc<Model>, placement: Placement) -> Self {
-        Self {
-            model,
-            placement,
-            rows: Vec::new(),
-            times: Vec::new(),
-            keys: Vec::new(),
-            suspects: Vec::new(),
-        }
-    }
-
-    pub(super) fn count(&self) -> usize {
-        self.times.len()
-    }
-
-    /// Adds `next` at the end if it follows on with the same model, or else returns it.
-    pub(super) fn append(&mut self, next: Self) -> Option<Self> {
-        let placement = joined(self.placement, self.count(), next.placement);
-        let Some(placement) = placement.filter(|_| Arc::ptr_eq(&self.model, &next.model)) else {
-            return Some(next);
-        };
-        self.placement = placement;
-        self.rows.extend(next.rows);
-        self.times.extend(next.times);
-        self.keys.extend(next.keys);
-        self.suspects.extend(next.suspects);
-        None
-    }
-
-    /// Runs f.
-    pub(super) fn encode(self) -> sidewire_model::Result<Batch> {
-        let Self { model, rows, times, keys, mut suspects, .. } = self;
-        if suspects.iter().all(Option::is_none) {
-            suspects.clear();
-        }
-        let codes =
-            Codes { k: model.rung.k() as u32, bytes: model.encoder.codes(&rows, model.rung)? };
-        Ok(Batch { keys, suspects, ..Batch::new(model.origin, codes, times) })
-    }
-}
+use super::open_line::{LastCells, Writer};
+use crate::{model::Model, options::Options, spool::FileProgress};
 
 pub(super) struct Input {
     reader: Reader,
+    /// The readings in the order of time, where the file has them in another. They replace `reader`'s.
+    sorted: Option<std::vec::IntoIter<Record>>,
     windows: Option<Windows>,
-    columns: KeyColumns,
+    pub(super) columns: KeyColumns,
+    last_cells: LastCells,
+    /// It is asked when a last line turns out to have no ending.
+    writer: Box<dyn Fn() -> Writer + Send>,
     /// Of a file, up to the sample that `next` last gave.
-    progress: FileProgress,
+    pub(super) progress: FileProgress,
+    /// So many samples have been taken before, so their lines are not judged again.
+    pub(super) taken_before: u64,
+    /// Whether it ended before a line that may be half written.
+    pub(super) holds_a_line: bool,
 }
 
 impl Input {
@@ -93,12 +34,48 @@ impl Input {
         stop: &CancellationToken,
     ) -> anyhow::Result<Self> {
         let reader = sidewire_service::open_input(path, &options.read, stop)?;
+        let growing = Reader::can_grow(path, &options.read).then(|| path.to_owned());
+        let writer = move || growing.as_deref().map_or(Writer::Finished, Writer::of);
+        let mut input = Self::new(reader, options, model, writer)?;
+        if let Some(windows) = &input.windows {
+            input.sorted = windows.sorted_readings(path, &options.read)?.map(Vec::into_iter);
+        }
+        Ok(input)
+    }
+
+    pub(super) fn new(
+        reader: Reader,
+        options: &Options,
+        model: &Model,
+        writer: impl Fn() -> Writer + Send + 'static,
+    ) -> anyhow::Result<Self> {
         let columns = options.key_columns();
-        reader.require(model.manifest.x.columns().chain(columns.names()))?;
-        let by_key = columns.key.iter().cloned().collect();
-        let cut = model.manifest.x.readings();
-        let windows = model.window(options)?.map(|shape| Windows::new(shape, cut, by_key));
-        Ok(Self { reader, windows, columns, progress: FileProgress::default() })
+        let used = || model.manifest.x.columns().chain(columns.names());
+        reader.require(used())?;
+        let last_column = reader.columns().and_then(|header| header.names().last());
+        let is_used = |last: &&String| {
+            let last = sidewire_data::Columns::new([last]);
+            // A time may be two columns.
+            used()
+                .any(|name| last.contains(name) || name.split(',').any(|half| last.contains(half)))
+        };
+        let last_cells = LastCells::new(last_column.filter(is_used).cloned());
+
+        let windows = model.window(options)?.map(|shape| {
+            let by_key = columns.key.iter().cloned().collect();
+            model.manifest.windows(shape, by_key, columns.time.clone(), options.read.max_gap)
+        });
+        Ok(Self {
+            reader,
+            sorted: None,
+            windows,
+            columns,
+            last_cells,
+            writer: Box::new(writer),
+            progress: FileProgress::default(),
+            taken_before: 0,
+            holds_a_line: false,
+        })
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -109,42 +86,60 @@ impl Input {
         self.reader.name()
     }
 
-    pub(super) fn progress(&self) -> FileProgress {
-        self.progress
+    pub(super) fn header(&self) -> Option<&[String]> {
+        self.reader.columns().map(|header| header.names())
+    }
+
+    pub(super) fn bad_rows(&self) -> BadRowCount {
+        self.reader.bad_rows()
+    }
+
+    /// Whether a sample changes if its row's last cell does.
+    pub(super) fn uses_last_cells(&self) -> bool {
+        self.last_cells.are_used()
     }
 
     /// Waits for the next sample.
     pub(super) fn next(&mut self) -> Option<Result<Record>> {
-        let windows = &mut self.windows;
-        let cut = |row: Result<Record>| match windows {
-            Some(windows) => row.and_then(|reading| windows.push(reading)).transpose(),
-            None => Some(row),
-        };
-        let sample = self.reader.find_map(cut)?;
-        if let (Ok(record), false) = (&sample, self.reader.is_live()) {
-            self.progress.samples += 1;
-            self.progress.fingerprint = record.fingerprint(self.progress.fingerprint);
+        loop {
+            let row = self.next_row()?;
+            let sample = match &mut self.windows {
+                Some(windows) => row.and_then(|reading| windows.push(reading)).transpose(),
+                None => Some(row),
+            };
+            if let (Some(Ok(sample)), false) = (&sample, self.is_live()) {
+                self.progress.advance(sample, self.reader.is_at_an_open_line());
+            }
+            if sample.is_some() {
+                return sample;
+            }
         }
-        Some(sample)
     }
 
-    /// Passes over samples up to `taken`, and says whether they are the ones that it describes.
-    pub(super) fn skip_to(&mut self, taken: FileProgress) -> bool {
-        while self.progress.samples < taken.samples && matches!(self.next(), Some(Ok(_))) {}
-        self.progress == taken
+    fn next_row(&mut self) -> Option<Result<Record>> {
+        if let Some(sorted) = &mut self.sorted {
+            return sorted.next().map(Ok);
+        }
+        let row = self.reader.next()?;
+        let is_new = !self.is_live() && self.progress.samples >= self.taken_before;
+        if is_new && self.reader.is_at_an_open_line() && !self.takes_open_line(&row) {
+            self.holds_a_line = true;
+            return None;
+        }
+        if let Ok(row) = &row {
+            self.last_cells.note(row);
+        }
+        Some(row)
     }
 
-    /// Adds the sample that `next` last gave. On an error, `group` is left as it was.
-    pub(super) fn add(&self, record: &Record, group: &mut Group) -> Result<()> {
-        let key = self.columns.key(record)?;
-        let time = self.columns.sample_time(record)?;
-        let suspect = group.model.manifest.x.encode_and_judge(record, &mut group.rows)?;
-        group.suspects.push(suspect);
-        group.keys.extend(key.map(|key| key.into_owned()));
-        group.times.push(time.unwrap_or_else(Time::now).millis());
-        if let Placement::File(taken) = &mut group.placement {
-            *taken = self.progress;
+    fn takes_open_line(&self, row: &Result<Record>) -> bool {
+        let looks_whole = row.as_ref().is_ok_and(|row| self.last_cells.looks_whole(row));
+        let writer = (self.writer)();
+        if let (Writer::Finished, Ok(row), false) = (writer, row, looks_whole) {
+            tracing::warn!(
+                "{row}: the line has no ending. Nothing is writing the file, so it is taken as it is"
+            );
         }
-        Ok(())
+        writer == Writer::Finished || writer == Writer::Recent && looks_whole
     }
 }

@@ -1,9 +1,15 @@
-//! From a file or a pipe into the spool.
+//! From files or a pipe into the spool.
 
 mod accept;
 mod codes;
+mod feed;
+mod follow;
+mod group;
 mod input;
+mod logs;
+mod open_line;
 mod pipeline;
+mod resume;
 
 pub(crate) use accept::Acceptor;
 pub(crate) use codes::print_codes;

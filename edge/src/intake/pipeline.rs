@@ -4,22 +4,26 @@ use std::{
     path::Path,
     sync::{
         Arc,
-        mpsc::{Receiver, SyncSender, sync_channel},
+        mpsc::{Receiver, sync_channel},
     },
 };
 
 use anyhow::{Result, anyhow};
-use sidewire_data::Error;
-use sidewire_service::{Unfinished, delivery::Batch};
+use sidewire_data::{Error, Reader};
+use sidewire_service::{BadInput, Unfinished, delivery::Batch};
 
 use super::{
     accept::Acceptor,
-    input::{Group, Input, joined},
+    feed::{Fed, Feed},
+    follow::follow,
+    group::Group,
+    logs::{LogNames, check_count},
+    resume::KnownFiles,
 };
 use crate::{
     model::Models,
     options::Options,
-    spool::{Backlog, FileProgress, Placement, State},
+    spool::{Backlog, KnownFile},
 };
 
 /// The numbers of X that wait for f, at most.
@@ -33,117 +37,64 @@ pub(crate) struct Intake {
     pub(crate) acceptor: Acceptor,
 }
 
-/// An input, and what the spool has taken of it before.
-struct Resumed {
-    input: Input,
-    /// Samples below this one in the file are passed over, unless they have been destroyed.
-    taken: u64,
-    /// The spool's state at the start.
-    state: State,
-}
-
 impl Intake {
     /// Accepts samples until the input ends, or the agent is told to stop.
     pub(crate) fn run(&self, path: &Path) -> Result<()> {
-        let resumed = self.open(path)?;
-        let live = resumed.input.is_live();
-        let name = resumed.input.name().to_owned();
         let width = self.models.current().manifest.x.width();
         let limits =
             [SAMPLES_A_GROUP, WAITING_NUMBERS / 4 / width, self.acceptor.commit_bytes() / 64];
         let most = limits.into_iter().min().unwrap_or(0).max(1);
         // A live sample goes at once.
-        let size = if live { 1 } else { most };
+        let live = Reader::is_pipe(path) || self.options.follow;
+        let group_size = if live { 1 } else { most };
+        let (groups, waiting) = sync_channel(4 * most / group_size);
 
-        let (groups, waiting) = sync_channel(4 * most / size);
-        let finished = std::thread::scope(|threads| {
+        let known = self.acceptor.spool.lock().known_files();
+        let feed = Feed {
+            options: &self.options,
+            models: &self.models,
+            metrics: &self.acceptor.metrics,
+            stop: &self.acceptor.stop,
+            known: KnownFiles::new(&known),
+            at_start: self.acceptor.spool.lock().state().clone(),
+            groups,
+            group_size,
+        };
+        std::thread::scope(|threads| {
             let reading = std::thread::Builder::new().name("input".into());
-            let reader =
-                reading.spawn_scoped(threads, move || self.read(resumed, size, &groups))?;
-            // After a failure of f, the reader must not go on waiting for a pipe.
+            let reader = reading.spawn_scoped(threads, move || self.read(&feed, path, &known))?;
+            // After a failure of f, the reader must not go on waiting for more.
             let encoded =
                 self.encode(waiting, most, live).inspect_err(|_| self.acceptor.stop.cancel());
             let read = reader.join().map_err(|_| anyhow!("the input thread failed"))?;
-            Ok::<_, anyhow::Error>(encoded? & read?)
-        })?;
-        if !finished {
-            return Err(Unfinished(format!("stopped before the end of {name}")).into());
+            match encoded? {
+                true => read,
+                false => Ok(Fed::Stopped.finished(path).map(drop)?),
+            }
+        })
+    }
+
+    fn read(&self, feed: &Feed<'_>, path: &Path, known: &[KnownFile]) -> Result<()> {
+        if Reader::is_pipe(path) {
+            feed.read_once(path)?.finished(path)?;
+        } else if self.options.follow {
+            if path.is_dir() {
+                let name = path.display();
+                return Err(BadInput(format!(
+                    "{name} is a directory. To follow its files, pass a glob such as '{name}/*.csv'"
+                ))
+                .into());
+            }
+            if !follow(feed, &self.acceptor.spool, path, known)? {
+                Fed::Stopped.finished(path)?;
+            }
+        } else if LogNames::is_glob(path) {
+            read_glob(feed, path)?;
+        } else if feed.read_once(path)?.finished(path)?.samples == 0 {
+            let window = self.models.current().manifest.window;
+            return Err(Error::no_samples(&path.display().to_string(), window).into());
         }
         Ok(())
-    }
-
-    /// A file that this spool has met goes on after the samples that it took.
-    fn open(&self, path: &Path) -> Result<Resumed> {
-        let open = || Input::open(path, &self.options, &self.models.current(), &self.acceptor.stop);
-        let mut input = open()?;
-        let state = self.acceptor.spool.lock().state().clone();
-        if let Some(file) = state.file.filter(|_| !input.is_live() && !self.options.again) {
-            let name = input.name().to_owned();
-            let taken = file.taken.samples;
-            if input.skip_to(file.taken) {
-                tracing::info!(
-                    "{name}: going on after the {taken} samples that this spool has taken. \
-                     --again sends them again"
-                );
-                let needs_rereading = state.lost_or_destroyed() > state.lost;
-                let input = if needs_rereading { open()? } else { input };
-                return Ok(Resumed { input, taken, state });
-            }
-            tracing::warn!(
-                "{name}: it does not start with the {taken} samples that this spool last took from \
-                 a file, so all of it is sent"
-            );
-            input = open()?;
-        }
-        self.acceptor.spool.lock().forget_file();
-        Ok(Resumed { input, taken: 0, state })
-    }
-
-    /// Sends the input's samples on in groups of `size`. Returns false if it left some in a file.
-    fn read(&self, resumed: Resumed, size: usize, groups: &SyncSender<Group>) -> Result<bool> {
-        let Resumed { mut input, taken, state } = resumed;
-        let mut group: Option<Group> = None;
-        let flush = |group: &mut Option<Group>| {
-            group
-                .take()
-                .filter(|group| group.count() > 0)
-                .is_none_or(|full| groups.send(full).is_ok())
-        };
-        while let Some(record) = input.next() {
-            let FileProgress { samples, .. } = input.progress();
-            let placement = match &record {
-                _ if input.is_live() => Placement::Live,
-                Ok(_) if samples <= taken => match state.destroyed_seq_of(samples - 1) {
-                    Some(seq) => Placement::Reread(seq),
-                    None => continue,
-                },
-                _ => Placement::File(input.progress()),
-            };
-            let follows =
-                |group: &Group| joined(group.placement, group.count(), placement).is_some();
-            if !group.as_ref().is_none_or(follows) && !flush(&mut group) {
-                return Ok(false);
-            }
-
-            let filling = group.get_or_insert_with(|| Group::new(self.models.current(), placement));
-            if let Err(error) = record.and_then(|record| input.add(&record, filling)) {
-                if !input.is_live() {
-                    flush(&mut group);
-                    return Err(error.into());
-                }
-                tracing::warn!("skipped {error}");
-                self.acceptor.metrics.skipped.inc();
-            }
-            if filling.count() >= size && !flush(&mut group) {
-                return Ok(false);
-            }
-        }
-        if !input.is_live() && input.progress().samples == 0 {
-            return Err(
-                Error::no_samples(input.name(), self.models.current().manifest.window).into()
-            );
-        }
-        Ok(flush(&mut group))
     }
 
     /// Whatever has arrived during one commit goes into the next. Returns false if it was stopped
@@ -153,21 +104,21 @@ impl Intake {
         while let Some(first) = groups.wait() {
             let model = Arc::clone(&first.model);
             let first = groups.fill(first, most);
-            let mut placement = first.placement;
+            let mut stretch = first.stretch;
             let mut commit = first.encode()?;
             while self.has_room(&commit)
                 && let Some(group) = groups.more()
             {
                 let group = groups.fill(group, most);
-                let both = joined(placement, commit.count(), group.placement);
+                let both = stretch.joined(group.stretch);
                 let Some(both) = both.filter(|_| Arc::ptr_eq(&group.model, &model)) else {
                     groups.put_back(group);
                     break;
                 };
-                placement = both;
+                stretch = both;
                 commit.append(Batch { first_seq: commit.seqs().end, ..group.encode()? });
             }
-            if !self.acceptor.accept(commit, model, placement) {
+            if !self.acceptor.accept(commit, model, stretch.placement) {
                 return Ok(false);
             }
         }
@@ -179,6 +130,26 @@ impl Intake {
             commit.codes.bytes.len() + commit.count() + commit.key_bytes() + 2 * commit.keys.len();
         commit.count() < SAMPLES_A_COMMIT && bytes < self.acceptor.commit_bytes()
     }
+}
+
+/// Reads each file once, the oldest first. A line that waits in one does not hold up the others.
+fn read_glob(feed: &Feed<'_>, glob: &Path) -> Result<()> {
+    let names = LogNames::new(glob)?;
+    let mut logs = names.list();
+    logs.retain(|log| names.includes(log));
+    check_count(&logs, glob)?;
+    if logs.is_empty() {
+        return Err(BadInput(format!("no file matches {}", glob.display())).into());
+    }
+    let mut unfinished: Option<Unfinished> = None;
+    for log in logs.iter().filter(|log| log.path.metadata().is_ok_and(|file| file.len() > 0)) {
+        let fed = feed.read_once(&log.path)?;
+        unfinished = fed.finished(&log.path).err().or(unfinished);
+        if fed == Fed::Stopped {
+            break;
+        }
+    }
+    unfinished.map_or(Ok(()), |unfinished| Err(unfinished.into()))
 }
 
 /// The groups that wait for f, in order.
@@ -209,7 +180,7 @@ impl Groups {
 
     /// Adds the groups that follow on, up to about `most` samples, so that f runs on many at once.
     fn fill(&mut self, mut group: Group, most: usize) -> Group {
-        while group.count() < most
+        while group.stretch.count < most
             && let Some(later) = self.more()
         {
             if let Some(apart) = group.append(later) {

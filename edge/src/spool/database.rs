@@ -11,6 +11,7 @@ use sidewire_service::{
 };
 
 use super::{
+    files,
     legend::Legend,
     sealed::{checksum, unseal},
     state::State,
@@ -86,6 +87,7 @@ pub(super) fn connect(path: &Path) -> Result<Connection> {
         if version == 0 {
             upgrade.execute_batch(SCHEMA)?;
         }
+        upgrade.execute_batch(files::SCHEMA)?;
         upgrade.pragma_update(None, "user_version", FORMAT_VERSION)?;
         upgrade.commit()?;
     }

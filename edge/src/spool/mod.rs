@@ -2,7 +2,9 @@
 
 mod database;
 mod directory;
+mod files;
 mod legend;
+mod progress;
 mod salvage;
 mod sealed;
 mod shared;
@@ -11,9 +13,10 @@ mod storage;
 mod version1;
 
 pub(crate) use directory::read_state;
+pub(crate) use files::{KnownFile, MOST_FILES, Stamp};
 pub(crate) use legend::Legend;
+pub(crate) use progress::{FileProgress, Prefix};
 pub(crate) use shared::{Inflow, SharedSpool};
-pub(crate) use state::FileProgress;
 pub use state::{Lineage, State};
 pub use storage::{Backlog, Durability};
 pub(crate) use storage::{Placement, Spool};

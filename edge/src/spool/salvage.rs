@@ -8,6 +8,7 @@ use sidewire_data::Time;
 
 use super::{
     database::{self, Checked, Commit, FILE, SELECT_COMMITS, is_damage},
+    files,
     legend::Legend,
     sealed::{seal, unseal},
 };
@@ -58,6 +59,7 @@ fn copy_what_is_sound(damaged: &Path, repaired: &Path) -> Result<()> {
     for (bundle, line) in readable_legends(&old).unwrap_or_default() {
         copy.execute("REPLACE INTO legends VALUES (?, ?)", params![bundle, line])?;
     }
+    files::copy(&old, &copy)?;
     copy_commits(&old, &copy)?;
     Ok(copy.commit()?)
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use sidewire_data::Time;
 use sidewire_service::delivery::{Origin, Span};
 
+use super::progress::FileProgress;
+
 /// Past this many, the oldest acknowledged span is no longer checked against the store.
 const MOST_ACKNOWLEDGED: usize = 64;
 
@@ -19,15 +21,7 @@ pub struct Lineage {
     pub origin: Origin,
 }
 
-/// How far a file has been read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FileProgress {
-    pub(crate) samples: u64,
-    /// A hash of those samples' rows.
-    pub(crate) fingerprint: u64,
-}
-
-/// The file that is the input. Its samples from `first_sample` up to `taken.samples` have the
+/// The file that gave the latest samples. Its samples from `first_sample` up to `taken.samples` have the
 /// consecutive numbers from `first_seq`, which is how it can restore those that are destroyed.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct InputFile {
@@ -149,8 +143,11 @@ impl State {
     /// Notes that `seqs`, which have just been accepted, brought the input file to `taken`.
     pub(super) fn advance_file(&mut self, seqs: Range<u64>, taken: FileProgress) {
         let first_sample = taken.samples - count([&seqs]);
-        let goes_on =
-            |file: &InputFile| file.seqs().end == seqs.start && file.taken.samples == first_sample;
+        let goes_on = |file: &InputFile| {
+            file.taken.id == taken.id
+                && file.seqs().end == seqs.start
+                && file.taken.samples == first_sample
+        };
         self.file = Some(match self.file.filter(goes_on) {
             Some(file) => InputFile { taken, ..file },
             None => InputFile { taken, first_sample, first_seq: seqs.start },
@@ -260,9 +257,9 @@ impl State {
         }
     }
 
-    /// The number of the input file's sample at `index`, from 0, if that sample is destroyed.
-    pub(crate) fn destroyed_seq_of(&self, index: u64) -> Option<u64> {
-        let file = self.file?;
+    /// The number of the sample at `index`, from 0, in the file `id`, if that sample is destroyed.
+    pub(crate) fn destroyed_seq_of(&self, id: u64, index: u64) -> Option<u64> {
+        let file = self.file.filter(|file| file.taken.id == id)?;
         let seq = file.first_seq + index.checked_sub(file.first_sample)?;
         self.destroyed.contains_key(&seq).then_some(seq)
     }

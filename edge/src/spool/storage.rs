@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Serialize, de::DeserializeOwned};
 use sidewire_data::Time;
 use sidewire_model::{Bits, BundleId};
 use sidewire_service::{BadInput, delivery::Batch};
@@ -18,10 +19,12 @@ use sidewire_service::{BadInput, delivery::Batch};
 use super::{
     database::{self, Checked, Commit, FILE, ROW_BYTES, SELECT_COMMITS},
     directory::{self, Directory},
+    files::{self, KnownFile},
     legend::Legend,
+    progress::FileProgress,
     salvage::{self, REPAIRED},
     sealed::{seal, unseal},
-    state::{FileProgress, State},
+    state::State,
 };
 
 /// A batch stays far below the limit on a message, however long its keys.
@@ -119,6 +122,24 @@ fn delete_released(write: &Connection, state: &mut State) -> Result<()> {
     Ok(())
 }
 
+/// `earlier` is the file that gave the samples before those that brought one to `taken`.
+fn remember_files(
+    write: &Connection,
+    earlier: Option<FileProgress>,
+    taken: FileProgress,
+    revision: u64,
+) -> Result<()> {
+    // Format version 1 kept its one file only in the state.
+    if let Some(earlier) = earlier.filter(|earlier| earlier.first.is_none()) {
+        files::write(write, KnownFile { taken: earlier, stamp: None }, revision)?;
+    }
+    files::write(write, KnownFile { taken, stamp: None }, revision)?;
+    if earlier.is_none_or(|earlier| earlier.id != taken.id) {
+        files::forget_the_oldest(write)?;
+    }
+    Ok(())
+}
+
 impl Spool {
     /// Waits if the disk has no room to create or repair the spool.
     pub(crate) fn open(path: &Path, device: &str) -> Result<Self> {
@@ -160,6 +181,7 @@ impl Spool {
             state.device = device.to_owned();
             state.epoch = State::random_epoch();
             state.file = None;
+            files::forget_all(&database)?;
             state.acknowledged.clear();
         }
         let total = "SELECT coalesce(sum(length(batch) + ?), 0) FROM commits";
@@ -245,7 +267,9 @@ impl Spool {
                 batch.first_seq = state.accept(batch.count(), batch.origin).start;
             }
             if let Placement::File(taken) = from {
+                let earlier = state.file.map(|file| file.taken);
                 state.advance_file(batch.seqs(), taken);
+                remember_files(write, earlier, taken, state.revision)?;
             }
             state.bytes += Commit::insert(write, batch, now)?;
             Ok(())
@@ -254,11 +278,38 @@ impl Spool {
         Ok(())
     }
 
-    /// The input is not the file that was last taken, so that file can restore nothing more.
-    pub(crate) fn forget_file(&mut self) {
-        self.state.give_up_on_destroyed(None);
-        self.state.file = None;
-        self.save(Durability::Unsynced);
+    /// Every file that the spool remembers.
+    pub(crate) fn known_files(&self) -> Vec<KnownFile> {
+        let mut known = files::read_all(&self.database);
+        // After damage the state can be ahead of the table, and the file may have samples to restore.
+        if let Some(taken) = self.state.file.map(|file| file.taken)
+            && (!self.state.destroyed.is_empty() || known.iter().all(|file| file.taken != taken))
+        {
+            known.retain(|file| file.taken.id != taken.id);
+            known.push(KnownFile { taken, stamp: None });
+        }
+        known
+    }
+
+    /// Stores the stamps of those of `finished` whose samples have all been accepted, and leaves the
+    /// others. A stamp only saves time, so a failure is not reported.
+    pub(crate) fn stamp_files(&mut self, finished: &mut Vec<KnownFile>) {
+        let stamp = |write: &Connection, state: &mut State| {
+            finished.retain(|file| !files::set_stamp(write, file, state.revision).unwrap_or(true));
+            Ok(())
+        };
+        self.commit(Durability::Unsynced, stamp).ok();
+    }
+
+    /// What [`Self::set_note`] last stored under `name`.
+    pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        files::read_note(&self.database, name)
+    }
+
+    pub(crate) fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.commit(Durability::Synced, |write, state| {
+            files::write_note(write, name, value, state.revision)
+        })
     }
 
     pub(crate) fn legend(&mut self, bundle: BundleId) -> Option<Arc<Legend>> {

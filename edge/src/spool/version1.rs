@@ -4,8 +4,9 @@ use serde::Deserialize;
 use sidewire_service::delivery::Origin;
 
 use super::{
+    progress::{FileProgress, Prefix},
     sealed::unseal,
-    state::{FileProgress, InputFile, Lineage, State},
+    state::{InputFile, Lineage, State},
 };
 
 #[derive(Deserialize)]
@@ -40,7 +41,7 @@ fn upgrade(old: OldState) -> State {
         state.waiting.insert(old.released..old.high, unknown);
     }
     state.file = old.file.map(|OldFile { first_seq, samples, fingerprint }| InputFile {
-        taken: FileProgress { samples, fingerprint },
+        taken: FileProgress::of_version_1(Prefix { samples, fingerprint }),
         first_sample: 0,
         first_seq,
     });

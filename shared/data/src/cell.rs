@@ -1,13 +1,13 @@
 use std::{borrow::Cow, fmt::Display};
 
-use image::imageops::FilterType;
-
 use crate::{
-    Array, Error, Record, Result, Time, Value,
-    error::quote,
-    formats::json,
-    limits,
-    number::{self, Reading},
+    error::{Error, Result, quote},
+    json, limits,
+    missing::{self, MissingValues},
+    number::{self, Quantity, Reading},
+    record::Record,
+    time::{Position, Time, WallClock, Written, Zone, is_time, time_of_day},
+    value::Value,
 };
 
 /// A value with its place, read as whichever type the caller expects.
@@ -16,9 +16,42 @@ pub struct Cell<'a> {
     pub(crate) record: &'a Record,
     pub(crate) column: &'a str,
     pub(crate) value: &'a Value,
+    /// Besides those of its file.
+    missing: &'a MissingValues,
 }
 
 impl<'a> Cell<'a> {
+    pub(crate) fn new(record: &'a Record, column: &'a str, value: &'a Value) -> Self {
+        Self { record, column, value, missing: MissingValues::NONE }
+    }
+
+    /// The cell, read with these missing values as well as its file's.
+    pub fn with_missing(self, missing: &'a MissingValues) -> Self {
+        Self { missing, ..self }
+    }
+
+    /// The lists of further missing values that are not empty.
+    fn named_missing(&self) -> impl Iterator<Item = &'a MissingValues> + use<'a> {
+        [self.missing, &self.record.context.missing].into_iter().filter(|list| !list.is_empty())
+    }
+
+    fn is_named_missing(&self) -> bool {
+        self.named_missing().any(|list| match self.value {
+            Value::Integer(integer) => list.has_number(*integer as f64),
+            Value::Number(number) => list.has_number(*number),
+            Value::Text(text) if list.has_text(text) => true,
+            Value::Text(text) if list.has_numbers() => {
+                let bare = number::quantity(text).map_or(&**text, |quantity| quantity.number);
+                matches!(self.read(bare), Reading::Number(number) if list.has_number(number))
+            }
+            _ => false,
+        })
+    }
+
+    fn read(&self, text: &str) -> Reading {
+        number::read(text, self.record.context.decimal)
+    }
+
     /// The column's name.
     pub fn column(&self) -> &'a str {
         self.column
@@ -39,41 +72,43 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// Whether the cell is empty, or holds a usual spelling of "no value" such as `NA`.
+    /// Whether the cell is empty, or holds a spelling of "no value" such as `NA`.
     pub fn is_missing(&self) -> bool {
-        match self.value {
+        let is_usual = match self.value {
             Value::Missing => true,
             Value::Number(number) => number.is_nan(),
-            Value::Text(text) => number::is_missing(text),
+            Value::Text(text) => missing::is_usual(text),
             _ => false,
-        }
+        };
+        is_usual || self.is_named_missing()
     }
 
     /// Whether the cell is written as a number, even an infinite or ambiguous one.
     pub fn looks_numeric(&self) -> bool {
         match self.value {
-            Value::Text(text) => number::read(text, self.record.source.decimal) != Reading::Text,
+            Value::Text(text) => self.read(text) != Reading::Text,
             value => matches!(value, Value::Integer(_) | Value::Number(_)),
         }
     }
 
+    /// The unit, if the cell is a number with one, such as `21.4 °C`.
+    pub fn unit(&self) -> Option<&'a str> {
+        let Value::Text(text) = self.value else { return None };
+        number::quantity(text).filter(|_| !self.looks_numeric()).map(|quantity| quantity.unit)
+    }
+
     /// A finite number, or `None` if it is missing.
     pub fn number(&self) -> Result<Option<f64>> {
+        self.number_in(None)
+    }
+
+    /// As [`Self::number`], for a number that may be written with this unit.
+    pub fn number_in(&self, unit: Option<&str>) -> Result<Option<f64>> {
         let number = match self.value {
             _ if self.is_missing() => return Ok(None),
             Value::Integer(integer) => *integer as f64,
             Value::Number(number) => *number,
-            Value::Text(text) => match number::read(text, self.record.source.decimal) {
-                Reading::Number(number) => number,
-                Reading::Text => return Err(self.error(format!("{} is not a number", quote(text)))),
-                Reading::Ambiguous => {
-                    let cause =
-                        format!("the comma in {} may mark decimals or thousands", quote(text));
-                    return Err(self
-                        .error(cause)
-                        .advise("Pass --decimal comma or --decimal point"));
-                }
-            },
+            Value::Text(text) => self.parse_number(text, unit)?,
             _ => return Err(self.error("expected one number, found a list")),
         };
         if (number as f32).is_finite() {
@@ -81,6 +116,43 @@ impl<'a> Cell<'a> {
         } else {
             Err(self.error(format!("{number:e} is infinite, or too large for a 32-bit number")))
         }
+    }
+
+    fn parse_number(&self, text: &str, expected_unit: Option<&str>) -> Result<f64> {
+        let ambiguous = |mark: &str| {
+            let cause = format!("the {mark} in {} may mark decimals or thousands", quote(text));
+            Err(self.error(cause).advise("Pass --decimal comma or --decimal point"))
+        };
+        match self.read(text) {
+            Reading::Number(_) if self.point_is_in_doubt(text) => ambiguous("point"),
+            Reading::Number(number) => Ok(number),
+            Reading::Ambiguous => ambiguous("comma"),
+            Reading::Text => match (number::quantity(text), expected_unit) {
+                (Some(Quantity { number, unit }), Some(expected)) if unit == expected => {
+                    self.parse_number(number, None)
+                }
+                (Some(Quantity { unit, .. }), expected) => {
+                    let expected = expected.map_or("none".to_owned(), quote);
+                    Err(self.error(format!(
+                        "{} is not a number: it has the unit {}, and the column has {expected}",
+                        quote(text),
+                        quote(unit)
+                    )))
+                }
+                (None, _) => Err(self.error(format!("{} is not a number", quote(text)))),
+            },
+        }
+    }
+
+    fn point_is_in_doubt(&self, text: &str) -> bool {
+        let context = &self.record.context;
+        // Most numbers fail the first two tests, which need no search for the column.
+        !context.doubts.is_empty()
+            && text.as_bytes().iter().rev().nth(3) == Some(&b'.')
+            && context
+                .columns
+                .position(self.column)
+                .is_ok_and(|at| context.doubts[at].applies_to(text))
     }
 
     /// A count or weight: a number that is there and is not negative.
@@ -122,14 +194,38 @@ impl<'a> Cell<'a> {
 
     /// The cell as a time, or `None` if it is missing.
     pub fn time(&self) -> Result<Option<Time>> {
-        let time = match self.value {
-            _ if self.is_missing() => return Ok(None),
-            Value::Text(text) if !self.looks_numeric() => {
-                Time::parse(text, self.record.source.date_order)
-            }
-            _ => Time::from_unix(self.number()?.unwrap_or(f64::NAN)),
+        self.time_in(None)
+    }
+
+    /// As [`Self::time`]. A time whose zone nothing else gives is in `usual_zone`, not UTC.
+    pub fn time_in(&self, usual_zone: Option<&Zone>) -> Result<Option<Time>> {
+        if self.is_missing() {
+            return Ok(None);
+        }
+        let times = &self.record.context.times;
+        let text = if times.has_format() || !self.looks_numeric() { self.text()? } else { None };
+        let written = match &text {
+            Some(text) => Written::Text(text),
+            None => Written::Number(self.number()?.unwrap_or(f64::NAN)),
         };
-        time.map(Some).map_err(|cause| self.error(cause))
+        let position = Position { column: self.column, row: self.record.row, place: self.record };
+        times.read(written, &position, usual_zone).map(Some).map_err(|cause| self.error(cause))
+    }
+
+    /// Whether the cell is text that spells a date, a time of day or both.
+    pub fn looks_like_a_time(&self) -> bool {
+        let Value::Text(text) = self.value else { return false };
+        self.record.context.times.fits_format(text) || !self.looks_numeric() && is_time(text)
+    }
+
+    /// The hour and the weekday in `zone`, or `None` if the cell is missing.
+    pub fn wall_clock(&self, zone: &Zone) -> Result<Option<WallClock>> {
+        if let Value::Text(text) = self.value
+            && let Some(time) = time_of_day(text)
+        {
+            return Ok(Some(time.into()));
+        }
+        Ok(self.time_in(Some(zone))?.map(|time| zone.wall_clock(time)))
     }
 
     /// The cell as a set of items. A missing value is the empty set.
@@ -144,7 +240,7 @@ impl<'a> Cell<'a> {
 
     /// The cell as an array of this shape. Axes of length 1 may differ.
     pub fn array(&self, shape: &[usize]) -> Result<Cow<'a, [f32]>> {
-        let (found, values) = match self.value() {
+        let (found, mut values) = match self.value() {
             Cow::Borrowed(Value::Array(array)) => (array.shape.clone(), Cow::from(&array.values)),
             Cow::Owned(Value::Array(array)) => (array.shape, Cow::from(array.values)),
             _ => {
@@ -159,52 +255,19 @@ impl<'a> Cell<'a> {
         if values.iter().fold(false, |any, value| any | value.is_infinite()) {
             return Err(self.error("the array holds an infinite value"));
         }
-        Ok(values)
-    }
-
-    /// Whether the cell is the path of a PNG or JPEG file.
-    pub fn is_image_path(&self) -> bool {
-        let Value::Text(text) = self.value else { return false };
-        let ending = text.rsplit_once('.').map_or("", |(_, ending)| ending);
-        ["png", "jpg", "jpeg"].iter().any(|known| ending.eq_ignore_ascii_case(known))
-    }
-
-    /// The image that the cell names, as height x width x channels in 0..=255.
-    /// It is converted to `shape` where one is given.
-    pub fn image(&self, shape: Option<[usize; 3]>) -> Result<Array> {
-        let (Value::Text(name), Some(directory)) = (self.value, &self.record.source.directory)
-        else {
-            return Err(self.error("expected the image's pixels, found a path"));
-        };
-        let unreadable = |error: image::ImageError| {
-            self.error(format!("expected a PNG or JPEG image at {}: {error}", quote(name)))
-        };
-        let mut image = image::ImageReader::open(directory.join(&**name))
-            .and_then(image::ImageReader::with_guessed_format)
-            .map_err(|error| unreadable(error.into()))?
-            .decode()
-            .map_err(unreadable)?;
-        let own_channels = if image.color().has_color() { 3 } else { 1 };
-        let own = [image.height() as usize, image.width() as usize, own_channels];
-        let [height, width, channels] = shape.unwrap_or(own);
-        if [height, width] != own[..2] {
-            image = image.resize_exact(width as u32, height as u32, FilterType::Triangle);
+        for list in self.named_missing().filter(|list| list.has_numbers()) {
+            let named =
+                values.to_mut().iter_mut().filter(|value| list.has_number((**value).into()));
+            named.for_each(|value| *value = f32::NAN);
         }
-        let bytes = match channels {
-            1 => image.into_luma8().into_raw(),
-            2 => image.into_luma_alpha8().into_raw(),
-            3 => image.into_rgb8().into_raw(),
-            4 => image.into_rgba8().into_raw(),
-            _ => return Err(self.error(format!("expected {channels} channels, found a picture"))),
-        };
-        let values = bytes.into_iter().map(f32::from).collect();
-        Ok(Array { shape: vec![height, width, channels], values })
+        Ok(values)
     }
 
     /// The cell as JSON that means the same away from its file.
     pub fn to_json(&self) -> serde_json::Value {
         match self.value().as_ref() {
             Value::Missing => serde_json::Value::Null,
+            _ if self.is_named_missing() => serde_json::Value::Null,
             Value::Integer(integer) => (*integer).into(),
             Value::Number(number) => (*number).into(),
             Value::Text(text) => (**text).into(),

@@ -1,8 +1,7 @@
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use globset::GlobBuilder;
 
-use crate::{Error, Result, error::quote};
+use crate::error::{Error, Result, quote};
 
 /// Column names, looked up without regard to letter case or stray spaces.
 #[derive(Debug, Clone, Default)]
@@ -11,10 +10,18 @@ pub struct Columns {
     /// `None` marks a name that several columns share.
     exact: HashMap<String, Option<usize>>,
     folded: HashMap<String, Option<usize>>,
+    /// Columns that hold an object, whose fields are columns too, as `parent.field`.
+    parents: Vec<String>,
+    /// How many of the last columns are such fields.
+    nested: usize,
 }
 
 fn fold(name: &str) -> String {
     crate::vocabulary::plain(name).to_lowercase()
+}
+
+fn is_field_of(name: &str, parent: &str) -> bool {
+    name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('.'))
 }
 
 impl Columns {
@@ -25,8 +32,38 @@ impl Columns {
         columns
     }
 
-    pub(crate) fn push(&mut self, name: &str) {
-        let (name, index) = (name.trim(), Some(self.names.len()));
+    /// The last `nested` of `names` are fields of the others.
+    pub(crate) fn with_nested(names: Vec<String>, nested: usize) -> Self {
+        let fields = &names[names.len() - nested..];
+        let prefixes =
+            fields.iter().flat_map(|field| field.match_indices('.').map(|(at, _)| &field[..at]));
+        let prefixes: foldhash::HashSet<&str> = prefixes.collect();
+        let has_fields = |name: &&String| prefixes.contains(name.as_str());
+        let parents = names[..names.len() - nested].iter().filter(has_fields).cloned().collect();
+        Self { parents, nested, ..Self::new(&names) }
+    }
+
+    pub(crate) fn nested(&self) -> usize {
+        self.nested
+    }
+
+    /// Adds those of `other` that are new.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        for name in &other.names {
+            if !self.contains(name) {
+                self.push(name);
+            }
+        }
+        for parent in &other.parents {
+            if !self.parents.contains(parent) {
+                self.parents.push(parent.clone());
+            }
+        }
+    }
+
+    fn push(&mut self, name: &str) {
+        let name = name.trim();
+        let index = Some(self.names.len());
         self.exact.entry(name.to_owned()).and_modify(|at| *at = None).or_insert(index);
         self.folded.entry(fold(name)).and_modify(|at| *at = None).or_insert(index);
         self.names.push(name.to_owned());
@@ -47,6 +84,14 @@ impl Columns {
         self.find(name).is_some()
     }
 
+    /// For a time that is not one column: the columns of its date and of its clock, which `names`
+    /// lists with a comma between them.
+    pub(crate) fn date_and_clock<'a>(&self, names: &'a str) -> Option<[&'a str; 2]> {
+        let halves = names.match_indices(',').map(|(at, _)| [&names[..at], &names[at + 1..]]);
+        let mut halves = halves.take_while(|_| !self.contains(names));
+        halves.find(|halves| halves.iter().all(|name| self.contains(name)))
+    }
+
     /// The position of the column `name`, or the reason that there is none.
     pub(crate) fn position(&self, name: &str) -> Result<usize, String> {
         match self.find(name) {
@@ -60,6 +105,9 @@ impl Columns {
         let likeness = |other: &&String| strsim::jaro_winkler(&fold(name), &fold(other));
         let nearest = self.names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         let hint = match nearest {
+            Some(only) if self.names.len() == 1 && only.contains(' ') => {
+                format!("The only column is {}. Pass --delimiter or --header-line", quote(only))
+            }
             Some(nearest) if likeness(&nearest) > 0.8 => {
                 format!("Did you mean {}?", quote(nearest))
             }
@@ -76,9 +124,10 @@ impl Columns {
     ///
     /// A glob's matches are sorted, so the order of a file's columns changes nothing.
     pub fn select(&self, list: &str, place: &str) -> Result<Vec<String>> {
-        let patterns = if self.contains(list) { vec![list] } else { list.split(',').collect() };
         let mut selected: Vec<String> = Vec::new();
-        for pattern in patterns.into_iter().map(str::trim).filter(|pattern| !pattern.is_empty()) {
+        for pattern in
+            self.split(list).into_iter().map(str::trim).filter(|pattern| !pattern.is_empty())
+        {
             let mut matches = self.matches(pattern).map_err(|cause| Error::new(place, cause))?;
             matches.sort_by_cached_key(|name| fold(name));
             matches.retain(|name| !selected.contains(name));
@@ -90,13 +139,40 @@ impl Columns {
         Ok(selected)
     }
 
+    /// Splits `list` at each comma that is not inside a column's name.
+    fn split<'a>(&self, mut list: &'a str) -> Vec<&'a str> {
+        let longest = self.names.iter().filter(|name| name.contains(',')).map(String::len).max();
+        let mut patterns = Vec::new();
+        while !list.is_empty() {
+            let ends = list.match_indices(',').map(|(at, _)| at).chain([list.len()]);
+            // The list may have other spaces than the name has.
+            let within_reach = ends.take_while(|&end| end <= 2 * longest.unwrap_or(0));
+            let of_a_name = within_reach.filter(|&end| self.contains(&list[..end])).last();
+            let end = of_a_name.or(list.find(',')).unwrap_or(list.len());
+            patterns.push(&list[..end]);
+            list = list.get(end + 1..).unwrap_or_default();
+        }
+        patterns
+    }
+
+    /// An object's name stands for its fields, and a glob never matches the object itself.
     fn matches(&self, pattern: &str) -> Result<Vec<String>, String> {
         if self.contains(pattern) {
-            return Ok(vec![self.names[self.position(pattern)?].clone()]);
+            let name = &self.names[self.position(pattern)?];
+            if !self.parents.contains(name) {
+                return Ok(vec![name.clone()]);
+            }
+            return Ok(self
+                .names
+                .iter()
+                .filter(|field| is_field_of(field, name))
+                .cloned()
+                .collect());
         }
         let glob = GlobBuilder::new(pattern).case_insensitive(true).build();
         let glob = glob.map_err(|error| error.to_string())?.compile_matcher();
-        let named = self.names.iter().filter(|name| !name.is_empty());
+        let named =
+            self.names.iter().filter(|name| !name.is_empty() && !self.parents.contains(name));
         let found: Vec<_> = named.filter(|name| glob.is_match(name)).cloned().collect();
         if found.is_empty() { Err(self.absent(pattern)) } else { Ok(found) }
     }

@@ -2,29 +2,41 @@
 //!
 //! Every Sidewire command reads through [`Reader`], so a file means the same to all of them.
 
+mod bad_rows;
 mod cell;
 mod columns;
+mod context;
 mod error;
 mod formats;
 mod join;
+mod json;
 pub mod limits;
+mod missing;
 mod number;
 mod options;
+mod picture;
 mod reader;
 mod record;
+mod shape;
 mod table;
 mod time;
+mod value;
 mod vocabulary;
 mod windows;
 
+pub use bad_rows::{BadRowCount, BadRows};
 pub use cell::Cell;
 pub use columns::Columns;
 pub use error::{Error, Result};
 pub use join::{Join, KeyColumns};
-pub use options::{DateOrder, Decimal, Format, ReadOptions};
+pub use missing::MissingValues;
+pub use options::{Decimal, Format, InputOptions, ReadOptions};
+pub use picture::PictureFacts;
 pub use reader::{Reader, read_text};
-pub use record::{Array, Record, Value};
+pub use record::Record;
+pub use shape::WindowShape;
 pub use table::Table;
-pub use time::Time;
+pub use time::{DateOrder, Time, TimeUnit, WallClock, Zone};
+pub use value::{Array, Value};
 pub use vocabulary::{Tally, Vocabulary};
-pub use windows::{WindowShape, Windows};
+pub use windows::Windows;

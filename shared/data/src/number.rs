@@ -1,6 +1,6 @@
 //! Numbers as people write them.
 
-use crate::Decimal;
+use crate::options::Decimal;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Reading {
@@ -10,12 +10,56 @@ pub(crate) enum Reading {
     Text,
 }
 
-const MISSING: [&str; 12] =
-    ["", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "?", "-", "\\n"];
+/// Whether the point in a column's `1.200` could stand between thousands.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum Doubt {
+    #[default]
+    None,
+    /// Beside whole numbers such as `950`. No program writes both `950` and a decimal `1.200`.
+    WithTrailingZero,
+    /// Between semicolons, as where the decimal mark is a comma.
+    Always,
+}
 
-/// Whether `text` is a usual spelling of "no value".
-pub(crate) fn is_missing(text: &str) -> bool {
-    MISSING.iter().any(|spelling| text.eq_ignore_ascii_case(spelling))
+impl Doubt {
+    pub(crate) fn applies_to(self, text: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::WithTrailingZero => text.ends_with('0') && could_be_thousands(text),
+            Self::Always => could_be_thousands(text),
+        }
+    }
+}
+
+fn could_be_thousands(text: &str) -> bool {
+    !text.contains(',') && text.contains('.') && with_mark(text, ',', '.').is_some()
+}
+
+/// The longest unit, in characters.
+const LONGEST_UNIT: usize = 8;
+
+/// A number with a unit before or after it.
+pub(crate) struct Quantity<'a> {
+    pub(crate) number: &'a str,
+    pub(crate) unit: &'a str,
+}
+
+/// Splits text such as `21.4 °C`, `55%` or `$12`.
+pub(crate) fn quantity(text: &str) -> Option<Quantity<'_>> {
+    let is_numeral =
+        |letter: char| letter.is_ascii_digit() || ".,+-\u{2212}' \u{a0}\u{202f}".contains(letter);
+    let after_currency = text.trim_start_matches(['$', '€', '£', '¥', '₹']);
+    let (number, unit) = match text.len() - after_currency.len() {
+        0 => text.split_at(text.find(|letter| !is_numeral(letter))?),
+        sign => (after_currency, &text[..sign]),
+    };
+    // A digit ends a unit such as m3, and is inside an id such as 4f3a.
+    let stem = unit.strip_suffix(['2', '3']).unwrap_or(unit);
+    let is_unit = unit.chars().count() <= LONGEST_UNIT
+        && !stem.contains(|letter: char| letter.is_ascii_digit() || ":_".contains(letter))
+        && !["", "/"].contains(&stem);
+    let number = number.trim();
+    (is_unit && read(number, None) != Reading::Text).then_some(Quantity { number, unit })
 }
 
 pub(crate) fn read(text: &str, decimal: Option<Decimal>) -> Reading {
@@ -76,6 +120,18 @@ mod tests {
             assert_eq!(read(text, None), Reading::Number(value), "{text}");
         }
         assert_eq!(read("1,2,3", None), Reading::Text);
+    }
+
+    #[test]
+    fn units_are_told_from_ids_and_times() {
+        let split = |text| quantity(text).map(|Quantity { number, unit }| [number, unit]);
+        assert_eq!(split("-21,4 °C"), Some(["-21,4", "°C"]));
+        assert_eq!(split("55%"), Some(["55", "%"]));
+        assert_eq!(split("12 µg/m3"), Some(["12", "µg/m3"]));
+        assert_eq!(split("$1,200.50"), Some(["1,200.50", "$"]));
+        for text in ["4f3a", "09:30", "1/2", "oak", "12", "2024-02-13T", "12 High Street North"] {
+            assert_eq!(split(text), None, "{text}");
+        }
     }
 
     #[test]

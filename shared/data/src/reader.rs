@@ -1,23 +1,25 @@
+//! The one way into any file.
+
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, Read},
     path::Path,
 };
 
 use crate::{
-    Columns, Error, Format, ReadOptions, Record, Result,
-    formats::{self, Records},
-    record::Source,
+    bad_rows::{BadRowCount, BadRows},
+    columns::Columns,
+    context::FileContext,
+    error::{Error, Result},
+    formats::{
+        self, Opened,
+        text::{Arrival, decoded},
+    },
+    options::{Format, InputOptions, ReadOptions},
+    record::Record,
 };
 
-/// UTF-8, or UTF-16 that starts with a byte-order mark.
-fn decoded(bytes: Box<dyn Read + Send>) -> formats::Text {
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    BufReader::with_capacity(
-        1 << 16,
-        Box::new(decoder.utf8_passthru(true).strip_bom(true).build(bytes)),
-    )
-}
+type Bytes = Box<dyn Read + Send>;
 
 /// The text of a small file, such as settings.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -25,20 +27,44 @@ pub fn read_text(path: &Path) -> Result<String> {
     text.map_err(|error| Error::new(path.display(), error))
 }
 
+fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+}
+
 /// The records of a file or of standard input, one at a time and in bounded memory.
 ///
 /// A bad row is an `Err` item, and the rows after it still follow.
 pub struct Reader {
     name: String,
-    columns: Option<Columns>,
-    records: Records,
+    opened: Opened,
     live: bool,
+    bad_rows: BadRows,
 }
 
 impl Reader {
     /// Opens `path`. `-` is JSON Lines on standard input.
     pub fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
+        Self::open_with(path, &options.into())
+    }
+
+    /// As [`Self::open`], with all that a user can say about the file.
+    pub fn open_with(path: &Path, options: &InputOptions) -> Result<Self> {
         Self::start(path, options, false, None)
+    }
+
+    /// As [`Self::open_with`] for a text format, with the bytes of `path` coming from `bytes`. They
+    /// may be slow to come, so no row waits for a later one.
+    pub fn open_stream(
+        path: &Path,
+        bytes: impl Read + Send + 'static,
+        options: &InputOptions,
+    ) -> Result<Self> {
+        Self::start(path, options, false, Some(Box::new(bytes)))
+    }
+
+    /// The caller keeps every record, so the memory limit applies at once.
+    pub(crate) fn for_a_table(path: &Path, options: &InputOptions) -> Result<Self> {
+        Self::start(path, options, true, None)
     }
 
     /// Whether `path` is standard input or a pipe, which cannot be read again.
@@ -47,67 +73,58 @@ impl Reader {
             || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
     }
 
-    /// As [`Self::open`] for a text format, with the bytes of `path` coming from `bytes`.
-    pub fn open_with(
-        path: &Path,
-        bytes: impl Read + Send + 'static,
-        options: &ReadOptions,
-    ) -> Result<Self> {
-        Self::start(path, options, false, Some(Box::new(bytes)))
+    /// Whether the file at `path` is uncompressed text, to which rows can be added.
+    pub fn can_grow(path: &Path, options: &InputOptions) -> bool {
+        let format = options.read.format.or_else(|| Format::by_ending(path));
+        matches!(format, None | Some(Format::Csv | Format::Jsonl))
+            && !["gz", "xlsx", "xlsm"].iter().any(|ending| has_ending(path, ending))
     }
 
-    /// `whole` says that the caller keeps every record, so the memory limit applies at once.
-    pub(crate) fn start(
+    fn start(
         path: &Path,
-        options: &ReadOptions,
+        options: &InputOptions,
         whole: bool,
-        bytes: Option<Box<dyn Read + Send>>,
+        bytes: Option<Bytes>,
     ) -> Result<Self> {
         let piped = path == Path::new("-");
         let name = if piped { "standard input".to_owned() } else { path.display().to_string() };
-        let source = Source {
-            name: name.clone(),
-            directory: path.parent().map(Path::to_owned),
-            decimal: options.decimal,
-            date_order: options.date_order,
-            ..Source::default()
-        };
-        let lower = name.to_lowercase();
+        let context = FileContext::new(&name, path, options);
         let live = Self::is_pipe(path);
-        let format =
-            options.format.unwrap_or(match lower.trim_end_matches(".gz").rsplit('.').next() {
-                Some("jsonl" | "ndjson" | "json") => Format::Jsonl,
-                Some("npz") => Format::Npz,
-                Some("parquet" | "pq") => Format::Parquet,
-                Some("csv" | "tsv") => Format::Csv,
-                _ if live => Format::Jsonl,
-                _ => Format::Csv,
-            });
-        let file = || File::open(path).map_err(|error| Error::new(&name, error));
-        let text = || -> Result<formats::Text> {
-            let mut bytes: Box<dyn Read + Send> = match bytes {
+        let arrival =
+            if (live || bytes.is_some()) && !whole { Arrival::Gradual } else { Arrival::AtOnce };
+        let text = || -> Result<_> {
+            let mut bytes: Bytes = match bytes {
                 Some(bytes) => bytes,
                 None if piped => Box::new(io::stdin()),
-                None => Box::new(file()?),
+                None => Box::new(File::open(path).map_err(|error| Error::new(&name, error))?),
             };
-            if lower.ends_with(".gz") {
+            if has_ending(path, "gz") {
                 bytes = Box::new(flate2::read::MultiGzDecoder::new(bytes));
             }
             Ok(decoded(bytes))
         };
-        let (columns, records) = match format {
-            Format::Csv => formats::csv::open(text()?, source, options)?,
-            Format::Jsonl => (None, formats::json::open(text()?, source)),
-            Format::Npz => formats::npz::open(path, source, options, whole)?,
-            #[cfg(feature = "parquet")]
-            Format::Parquet => formats::parquet::open(file()?, source, options)?,
-            #[cfg(not(feature = "parquet"))]
-            Format::Parquet => {
-                let error = Error::new(&name, "this slim program does not read Parquet");
-                return Err(error.advise("Use the `sidewire` program, or CSV, JSON Lines or .npz"));
+
+        let opened = match options.read.format.or_else(|| Format::by_ending(path)) {
+            Some(Format::Csv) => formats::csv::open(text()?, arrival, context, options)?,
+            Some(Format::Jsonl) => formats::json::open(text()?, context)?,
+            Some(Format::Npz) => formats::npz::open(path, context, options, whole)?,
+            Some(Format::Parquet) => formats::parquet::open(path, context, options)?,
+            None if path.is_dir() => formats::parquet::open(path, context, options)?,
+            None if has_ending(path, "xlsx") || has_ending(path, "xlsm") => {
+                formats::xlsx::open(path, context, options)?
             }
+            None if has_ending(path, "xls") || has_ending(path, "ods") => {
+                let error = Error::new(&name, "this kind of spreadsheet is not read");
+                return Err(
+                    error.advise("Save it as .xlsx or CSV, or pass --format csv if it is text")
+                );
+            }
+            None if live => formats::json::open(text()?, context)?,
+            None => formats::csv::open(text()?, arrival, context, options)?,
         };
-        Ok(Self { name, columns, records, live })
+        let bad_rows =
+            options.bad_rows.unwrap_or(if live && !whole { BadRows::Skip } else { BadRows::Stop });
+        Ok(Self { name, opened, live, bad_rows })
     }
 
     /// The input's name, for messages.
@@ -120,15 +137,37 @@ impl Reader {
         self.live
     }
 
-    /// The header's columns. JSON Lines has no header.
+    /// The header's columns. JSON has no header.
     pub fn columns(&self) -> Option<&Columns> {
-        self.columns.as_ref()
+        self.opened.columns.as_ref()
+    }
+
+    /// Whether the last item came from a line that had no ending, and so may be half written.
+    pub fn is_at_an_open_line(&self) -> bool {
+        self.opened.open_line.is_reached()
+    }
+
+    /// Applies `--bad-rows` to this input's errors, and to those that its rows cause later.
+    pub fn bad_rows(&self) -> BadRowCount {
+        BadRowCount::new(&self.name, self.bad_rows)
+    }
+
+    /// The reader that applies `--bad-rows` itself, to rows that cannot be split into cells.
+    pub fn without_bad_rows(mut self) -> Self {
+        let mut bad_rows = self.bad_rows();
+        let records = self.opened.records.filter_map(move |record| match record {
+            Ok(record) => Some(Ok(record)),
+            Err(error) => bad_rows.pass(error).err().map(Err),
+        });
+        self.opened.records = Box::new(records);
+        self
     }
 
     /// Fails at once if the header lacks one of `names`.
     pub fn require<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let Some(columns) = &self.columns else { return Ok(()) };
-        let found = names.into_iter().try_for_each(|name| columns.position(name).map(drop));
+        let Some(columns) = self.columns() else { return Ok(()) };
+        let mut single = names.into_iter().filter(|name| columns.date_and_clock(name).is_none());
+        let found = single.try_for_each(|name| columns.position(name).map(drop));
         found.map_err(|cause| Error::new(&self.name, cause))
     }
 }
@@ -137,6 +176,6 @@ impl Iterator for Reader {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.records.next()
+        self.opened.records.next()
     }
 }

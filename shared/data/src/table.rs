@@ -1,6 +1,14 @@
 use std::{path::Path, sync::Arc};
 
-use crate::{Columns, Error, ReadOptions, Reader, Record, Result, Value, record::Source};
+use crate::{
+    columns::Columns,
+    context::FileContext,
+    error::{Error, Result},
+    options::{InputOptions, ReadOptions, check_memory},
+    reader::Reader,
+    record::Record,
+    value::Value,
+};
 
 /// A whole file in memory.
 #[derive(Debug, Clone)]
@@ -16,7 +24,13 @@ pub struct Table {
 impl Table {
     /// Reads all of `path`, stopping at the first bad row. A file without rows is an error.
     pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
-        Self::take(&mut Reader::start(path, options, true, None)?, usize::MAX, options)
+        Self::read_with(path, &options.into())
+    }
+
+    /// As [`Self::read`], with all that a user can say about the file.
+    pub fn read_with(path: &Path, options: &InputOptions) -> Result<Self> {
+        let mut reader = Reader::for_a_table(path, options)?.without_bad_rows();
+        Self::take(&mut reader, usize::MAX, &options.read)
     }
 
     /// Reads the next `most` rows, of which there must be one.
@@ -40,15 +54,10 @@ impl Table {
         for record in more {
             let record = record?;
             bytes += record.bytes();
-            if bytes as u64 > options.memory_limit.as_u64() {
-                return Err(options.over_memory_limit(&self.name));
-            }
-            if !self.records.last().is_some_and(|last| Arc::ptr_eq(&last.source, &record.source)) {
-                for column in record.columns().names() {
-                    if !self.columns.contains(column) {
-                        self.columns.push(column);
-                    }
-                }
+            check_memory(options.memory_limit, bytes as u64, &self.name)?;
+            if !self.records.last().is_some_and(|last| Arc::ptr_eq(&last.context, &record.context))
+            {
+                self.columns.merge(record.columns());
             }
             self.records.push(record);
         }
@@ -58,12 +67,15 @@ impl Table {
     /// A table made in memory. Each row has one value for each column.
     pub fn from_rows(name: &str, columns: &[&str], rows: impl Iterator<Item = Vec<Value>>) -> Self {
         let columns = Columns::new(columns);
-        let source =
-            Source { name: name.to_owned(), columns: columns.clone(), ..Source::default() };
-        let source = Arc::new(source);
+        let context = FileContext {
+            name: name.to_owned(),
+            columns: columns.clone(),
+            ..FileContext::default()
+        };
+        let context = Arc::new(context);
         let records = rows.zip(1..).map(|(mut values, row)| {
             values.resize(columns.names().len(), Value::Missing);
-            Record::new(&source, row, values)
+            Record::new(&context, row, values)
         });
         Self { name: name.to_owned(), records: records.collect(), columns }
     }

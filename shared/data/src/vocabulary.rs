@@ -86,10 +86,13 @@ impl Vocabulary {
         &self.values
     }
 
-    /// The position of a category: by its spelling, or else in any letter case.
+    /// The position of a category: by its spelling, or else in any letter case, or else without
+    /// the zeros that end `1.50`.
     pub fn position(&self, text: &str) -> Option<usize> {
         let exact = self.exact.get(text).or_else(|| self.exact.get(&canonical(text)));
-        exact.or_else(|| self.folded.get(&fold(text))).copied()
+        let shortest = || text.contains('.').then(|| text.parse::<f64>().ok()).flatten();
+        let as_number = || self.exact.get(&shortest()?.to_string());
+        exact.or_else(|| self.folded.get(&fold(text))).or_else(as_number).copied()
     }
 }
 

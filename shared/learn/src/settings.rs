@@ -1,6 +1,6 @@
 //! What a user can set about training.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 use sidewire_data::limits;
@@ -139,10 +139,18 @@ pub struct Recipe {
     pub time: Option<String>,
     /// The column of keys that kept the task's windows apart.
     pub key: Option<String>,
+    /// The longest pause that the task's windows could span. The bundle remembers it.
+    pub max_gap: Option<Duration>,
 }
 
 impl From<Settings> for Recipe {
     fn from(settings: Settings) -> Self {
-        Self { objective: settings.objective.into(), settings, time: None, key: None }
+        Self {
+            objective: settings.objective.into(),
+            settings,
+            time: None,
+            key: None,
+            max_gap: None,
+        }
     }
 }

@@ -1,15 +1,24 @@
 //! `manifest.json`: everything about a bundle but its weights.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sidewire_data::{Vocabulary, WindowShape, limits};
+use sidewire_data::{Vocabulary, WindowShape, Windows, limits};
 
-use crate::{BundleId, EncoderId, Error, Quantiser, Result, Schema, id::hash_of};
+use crate::{BundleId, EncoderId, Error, Field, Quantiser, Result, Schema, id::hash_of};
 
-/// The newest bundle format that this program reads, and the one that it writes.
-const FORMAT_VERSION: u32 = 1;
+/// The newest bundle format that this program reads.
+const FORMAT_VERSION: u32 = 2;
+
+/// A bundle has the oldest format whose readers all read its columns right, so that devices which
+/// have not been upgraded can take most new bundles.
+fn format_version_of(description: &Description) -> u32 {
+    let mut fields = description.x.fields.iter().chain(&description.side.fields);
+    let is_newer =
+        |field: &Field| !field.missing.is_empty() || field.unit.is_some() || field.clock.is_some();
+    if fields.any(is_newer) { 2 } else { 1 }
+}
 
 /// Which rule the head applies. [`TrainingObjective`] says how the halves were trained.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, clap::ValueEnum)]
@@ -55,8 +64,7 @@ impl TrainingObjective {
     }
 }
 
-/// What a manifest tells people besides its [`Description`]. Running a bundle needs none of it,
-/// and a bundle from the first release has none.
+/// What a manifest says besides its [`Description`]. A bundle from the first release has none of it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -70,6 +78,8 @@ pub struct Details {
     pub held_out: Option<String>,
     /// The share of the commonest label among the held-out rows.
     pub chance: Option<f64>,
+    /// The longest pause between two readings that a training window could span, in milliseconds.
+    pub max_gap_ms: Option<u64>,
     /// What first reads each column of X.
     pub x_extractors: Vec<String>,
     /// What first reads each column of S.
@@ -171,8 +181,13 @@ impl Manifest {
         files: &BTreeMap<String, Vec<u8>>,
     ) -> Result<String> {
         let files = files.iter().map(|(name, bytes)| (name.clone(), digest(bytes))).collect();
-        let manifest =
-            Self { format_version: FORMAT_VERSION, id: BundleId(0), description, details, files };
+        let manifest = Self {
+            format_version: format_version_of(&description),
+            id: BundleId(0),
+            description,
+            details,
+            files,
+        };
         let text =
             serde_json::to_string_pretty(&manifest).map_err(|e| Error::bundle("manifest", e))?;
         let text = text + "\n";
@@ -211,6 +226,21 @@ impl Manifest {
     /// How the halves were trained.
     pub fn training_objective(&self) -> TrainingObjective {
         self.details.objective.unwrap_or(self.objective.into())
+    }
+
+    /// Cuts windows of `shape` as training did, keeping apart the readings that differ in a column
+    /// of `by`. `time` is the column of times, and `max_gap` replaces training's.
+    pub fn windows(
+        &self,
+        shape: WindowShape,
+        by: Vec<String>,
+        time: Option<String>,
+        max_gap: Option<Duration>,
+    ) -> Windows {
+        let max_gap = max_gap.or(self.details.max_gap_ms.map(Duration::from_millis));
+        // Training gives every column of one file the same list.
+        let missing = self.x.fields.first().map(|field| field.missing.clone()).unwrap_or_default();
+        Windows::new(shape, self.x.readings(), by).in_time(time, max_gap).with_missing(missing)
     }
 
     /// Names everything that turns a record into a code: the columns of X, f and the quantiser.

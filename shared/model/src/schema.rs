@@ -1,11 +1,15 @@
 //! How a record's cells become the one row of numbers that a graph reads.
 
-use std::{borrow::Cow, sync::OnceLock};
+use std::{borrow::Cow, f32::consts::TAU, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
-use sidewire_data::{Array, Cell, Record, Result, Vocabulary};
+use sidewire_data::{Array, Cell, MissingValues, Record, Result, Vocabulary, WallClock, Zone};
 
 use crate::{Expected, Suspect};
+
+/// A time becomes the sine and cosine of the hour, around a day and around half a day, and then a
+/// flag for each weekday.
+const CLOCK_WIDTH: usize = 4 + 7;
 
 /// What a column holds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -69,6 +73,15 @@ pub struct Field {
     /// The values that are not suspect. Only columns of X have them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected: Option<Expected>,
+    /// Values that mean "no value" here, besides the usual ones.
+    #[serde(default, skip_serializing_if = "MissingValues::is_empty")]
+    pub missing: MissingValues,
+    /// The unit that a number may be written with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// The column holds times, and its array is their hour and weekday in this zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Zone>,
     #[serde(skip)]
     warned: OnceLock<()>,
 }
@@ -76,7 +89,24 @@ pub struct Field {
 impl Field {
     /// A field for `column`.
     pub fn new(column: &str, kind: Kind, optional: bool) -> Self {
-        Self { column: column.to_owned(), kind, optional, expected: None, warned: OnceLock::new() }
+        Self {
+            column: column.to_owned(),
+            kind,
+            optional,
+            expected: None,
+            missing: MissingValues::default(),
+            unit: None,
+            clock: None,
+            warned: OnceLock::new(),
+        }
+    }
+
+    /// A field for a column of times.
+    pub fn of_times(column: &str, zone: Zone, optional: bool) -> Self {
+        Self {
+            clock: Some(zone),
+            ..Self::new(column, Kind::Array { shape: vec![CLOCK_WIDTH] }, optional)
+        }
     }
 
     /// The numbers that the field takes in a row.
@@ -98,7 +128,12 @@ impl Field {
     }
 
     fn cell<'a>(&'a self, record: &'a Record) -> Result<Cell<'a>> {
-        if self.optional { record.optional_cell(&self.column) } else { record.cell(&self.column) }
+        let cell = if self.optional {
+            record.optional_cell(&self.column)
+        } else {
+            record.cell(&self.column)
+        };
+        Ok(cell?.with_missing(&self.missing))
     }
 
     fn warn_once(&self, cell: Cell<'_>, what: impl FnOnce() -> String) {
@@ -134,8 +169,15 @@ impl Field {
     fn encode(&self, record: &Record, first_token: usize, out: &mut Vec<f32>) -> Result<()> {
         let cell = self.cell(record)?;
         let end = out.len() + self.width();
+        if let Some(zone) = &self.clock {
+            out.extend(cell.wall_clock(zone)?.map_or([f32::NAN; CLOCK_WIDTH], clock_numbers));
+            out.resize(end, 0.0);
+            return Ok(());
+        }
         match &self.kind {
-            Kind::Number => out.push(cell.number()?.unwrap_or(f64::NAN) as f32),
+            Kind::Number => {
+                out.push(cell.number_in(self.unit.as_deref())?.unwrap_or(f64::NAN) as f32)
+            }
             Kind::Category { categories } => {
                 let token = self.token(categories, &cell.category()?, cell, first_token);
                 out.push(token.unwrap_or(0) as f32);
@@ -158,6 +200,17 @@ impl Field {
         }
         Ok(())
     }
+}
+
+fn clock_numbers(clock: WallClock) -> [f32; CLOCK_WIDTH] {
+    let angle = TAU * clock.hour / 24.0;
+    let mut numbers = [0.0; CLOCK_WIDTH];
+    let (cycles, weekdays) = numbers.split_at_mut(4);
+    cycles.copy_from_slice(&[angle.sin(), angle.cos(), (2.0 * angle).sin(), (2.0 * angle).cos()]);
+    if let Some(weekday) = clock.weekday {
+        weekdays[weekday] = 1.0;
+    }
+    numbers
 }
 
 fn pixels(cell: Cell<'_>, shape: [usize; 3]) -> Result<Cow<'_, [f32]>> {
@@ -223,13 +276,21 @@ impl Schema {
         Ok(found)
     }
 
+    /// Fails if `count` rows are past the memory limit of `record`'s file. A path takes little room,
+    /// but its pixels do not.
+    pub fn check_memory(&self, record: &Record, count: usize) -> Result<()> {
+        record.check_memory((count as u64).saturating_mul((self.width() * size_of::<f32>()) as u64))
+    }
+
     /// The rows of all `records`, one after another.
     pub fn encode_all<'a>(
         &self,
         records: impl IntoIterator<Item = &'a Record>,
     ) -> Result<Vec<f32>> {
-        let records = records.into_iter();
-        let mut rows = Vec::with_capacity(records.size_hint().0 * self.width());
+        let mut records = records.into_iter().peekable();
+        let count = records.size_hint().0;
+        records.peek().map_or(Ok(()), |first| self.check_memory(first, count))?;
+        let mut rows = Vec::with_capacity(count * self.width());
         records.into_iter().try_for_each(|record| self.encode(record, &mut rows))?;
         Ok(rows)
     }
@@ -238,13 +299,23 @@ impl Schema {
     pub fn portable(&self, cell: Cell<'_>) -> Result<serde_json::Value> {
         let field =
             self.fields.iter().find(|field| field.column.eq_ignore_ascii_case(cell.column()));
-        Ok(match field.map(|field| &field.kind) {
-            Some(Kind::Number) => cell.number()?.into(),
-            Some(Kind::Image { shape }) if !cell.is_missing() => {
+        let Some(field) = field else { return Ok(cell.to_json()) };
+        let cell = cell.with_missing(&field.missing);
+        if let Some(zone) = &field.clock {
+            let has_date = cell.wall_clock(zone)?.is_some_and(|clock| clock.weekday.is_some());
+            return Ok(if has_date {
+                serde_json::json!(cell.time_in(Some(zone))?)
+            } else {
+                cell.to_json()
+            });
+        }
+        Ok(match &field.kind {
+            Kind::Number => cell.number_in(field.unit.as_deref())?.into(),
+            Kind::Image { shape } if !cell.is_missing() => {
                 Array { shape: shape.to_vec(), values: pixels(cell, *shape)?.into() }.to_json()
             }
-            Some(Kind::Array { shape }) if !cell.is_missing() => {
-                cell.array(shape).map(|_| cell.to_json())?
+            Kind::Array { shape } if !cell.is_missing() => {
+                Array { shape: shape.clone(), values: cell.array(shape)?.into() }.to_json()
             }
             _ => cell.to_json(),
         })

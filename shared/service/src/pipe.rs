@@ -13,7 +13,7 @@ use rustix::{
     fs::{Mode, OFlags},
     io::Errno,
 };
-use sidewire_data::{Error, ReadOptions, Reader, limits::RECORD_BYTES};
+use sidewire_data::{Error, InputOptions, Reader, limits::RECORD_BYTES};
 use tokio_util::sync::CancellationToken;
 
 /// How often a silent pipe looks for the request to stop.
@@ -27,11 +27,11 @@ const CHUNK_BYTES: usize = 16 << 10;
 /// from it, and its other lines stay in it for the next reader.
 pub fn open_input(
     path: &Path,
-    options: &ReadOptions,
+    options: &InputOptions,
     stop: &CancellationToken,
 ) -> sidewire_data::Result<Reader> {
     if !Reader::is_pipe(path) || path.extension().is_some_and(|ending| ending == "gz") {
-        return Reader::open(path, options);
+        return Reader::open_with(path, options);
     }
     let pipe = if path == Path::new("-") {
         // Without the standard library's buffer, which would read ahead.
@@ -42,7 +42,7 @@ pub fn open_input(
         rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from)
     };
     let pipe = pipe.map_err(|error| Error::new(path.display(), error))?;
-    Reader::open_with(path, WholeLines::new(pipe.into(), stop.clone()), options)
+    Reader::open_stream(path, WholeLines::new(pipe.into(), stop.clone()), options)
 }
 
 /// A pipe that hands out a line only once its end has arrived.

@@ -11,8 +11,16 @@ use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use npyz::{DType, Endianness, NpyHeader, Order, TimeUnits, TypeChar, TypeStr};
 use zip::ZipArchive;
 
-use super::{Opened, RECORD_TOO_LONG};
-use crate::{Columns, Error, ReadOptions, Record, Result, Time, Value, limits, record::Source};
+use super::{Opened, RECORD_TOO_LONG, typed_time::typed_time};
+use crate::{
+    columns::Columns,
+    context::FileContext,
+    error::{Error, Result},
+    limits,
+    options::{InputOptions, check_memory},
+    record::Record,
+    value::Value,
+};
 
 const MOST_ARRAYS: usize = 1024;
 const CHUNK_BYTES: usize = 1 << 17;
@@ -27,6 +35,7 @@ struct Column {
     shape: Vec<usize>,
     element: TypeStr,
     fortran: bool,
+    context: Arc<FileContext>,
 }
 
 fn archive(path: &Path) -> io::Result<ZipArchive<BufReader<File>>> {
@@ -35,18 +44,17 @@ fn archive(path: &Path) -> io::Result<ZipArchive<BufReader<File>>> {
 
 pub(crate) fn open(
     path: &Path,
-    mut source: Source,
-    options: &ReadOptions,
+    mut context: FileContext,
+    options: &InputOptions,
     whole: bool,
 ) -> Result<Opened> {
-    let name = source.name.clone();
-    let mut columns = headers(path).map_err(|error| Error::new(&name, error))?;
+    let name = context.name.clone();
+    let mut columns =
+        headers(path, &Arc::new(context.clone())).map_err(|error| Error::new(&name, error))?;
     let held = columns.iter().filter(|column| whole || column.fortran);
     let bytes =
         held.map(|column| column.rows as f64 * column.row_bytes().max(4 * column.len()) as f64);
-    if bytes.sum::<f64>() > options.memory_limit.as_u64() as f64 {
-        return Err(options.over_memory_limit(&name));
-    }
+    check_memory(options.read.memory_limit, bytes.sum::<f64>() as u64, &name)?;
     let rows = columns.iter().map(|column| column.rows).max().unwrap_or(0);
     columns.retain(|Column { name: array, rows: own, .. }| {
         if *own != rows {
@@ -56,8 +64,8 @@ pub(crate) fn open(
         }
         *own == rows
     });
-    source.columns = Columns::new(columns.iter().map(|column| &column.name));
-    let header = source.columns.clone();
+    context.columns = Columns::new(columns.iter().map(|column| &column.name));
+    let header = context.columns.clone();
 
     let mut streams = Vec::new();
     for column in columns {
@@ -72,24 +80,24 @@ pub(crate) fn open(
         std::thread::Builder::new().spawn(unpack).map_err(|error| Error::new(&name, error))?;
         streams.push((receiver, Vec::new().into_iter()));
     }
-    let source = Arc::new(source);
+    let context = Arc::new(context);
     let records = (1..=rows).map_while(move |row| {
         let mut values = Vec::with_capacity(streams.len());
         for (receiver, chunk) in &mut streams {
             if chunk.len() == 0 {
                 match receiver.recv().ok()? {
                     Ok(next) => *chunk = next.into_iter(),
-                    Err(error) => return Some(Err(Error::new(&source.name, error))),
+                    Err(error) => return Some(Err(Error::fatal(&context.name, error))),
                 }
             }
             values.push(chunk.next()?);
         }
-        Some(Ok(Record::new(&source, row, values)))
+        Some(Ok(Record::new(&context, row, values)))
     });
-    Ok((Some(header), Box::new(records)))
+    Ok(Opened::new(Some(header), records))
 }
 
-fn headers(path: &Path) -> io::Result<Vec<Column>> {
+fn headers(path: &Path, context: &Arc<FileContext>) -> io::Result<Vec<Column>> {
     let mut archive = archive(path)?;
     if archive.len() > MOST_ARRAYS {
         return Err(io::Error::other(format!(
@@ -101,7 +109,18 @@ fn headers(path: &Path) -> io::Result<Vec<Column>> {
         let file = archive.by_index(entry)?;
         let file_name = String::from_utf8_lossy(file.name_raw()).into_owned();
         let Some(name) = file_name.strip_suffix(".npy").map(str::to_owned) else { continue };
-        let header = NpyHeader::from_reader(file.take(1 << 16))?;
+        let header = match NpyHeader::from_reader(file.take(1 << 16)) {
+            // The library knows fewer types than NumPy does, and no steps such as `M8[15m]`.
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::warn!(
+                    "{}: the array {name:?} is left out, as its header cannot be read: {error}. \
+                     Save times with .astype('M8[s]')",
+                    path.display()
+                );
+                continue;
+            }
+            header => header?,
+        };
         let Some((&rows, shape)) = header.shape().split_first() else { continue };
         use TypeChar::{Bool, ByteStr, DateTime, Float, Int, Uint, UnicodeStr};
         let element = match header.dtype() {
@@ -125,7 +144,8 @@ fn headers(path: &Path) -> io::Result<Vec<Column>> {
         };
         let shape = shape.iter().map(|&length| length as usize).collect();
         let fortran = header.order() == Order::Fortran;
-        let column = Column { entry, name, rows, shape, element, fortran };
+        let column =
+            Column { entry, name, rows, shape, element, fortran, context: Arc::clone(context) };
         if column.row_bytes() > limits::RECORD_BYTES {
             return Err(io::Error::other(format!("array {:?}: {RECORD_TOO_LONG}", column.name)));
         }
@@ -155,7 +175,8 @@ impl Column {
             true => Box::new(io::Cursor::new(self.to_row_major(file)?)),
             false => Box::new(file),
         };
-        let (mut left, mut bytes) = (self.rows, Vec::new());
+        let mut left = self.rows;
+        let mut bytes = Vec::new();
         while left > 0 {
             let rows = left.min((CHUNK_BYTES / self.row_bytes()).clamp(1, 1024) as u64);
             left -= rows;
@@ -179,7 +200,9 @@ impl Column {
 
     /// In Fortran order the first axis varies fastest, so no row is whole until the end.
     fn to_row_major(&self, file: impl Read) -> io::Result<Vec<u8>> {
-        let (rows, size, len) = (self.rows as usize, self.size(), self.len());
+        let rows = self.rows as usize;
+        let size = self.size();
+        let len = self.len();
         let mut bytes = Vec::new();
         file.take((rows * len * size) as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.len() != rows * len * size {
@@ -241,9 +264,12 @@ impl Column {
             (TypeChar::Float, 2) => Value::Number(half::f16::from_bits(bits as u16).into()),
             (TypeChar::Float, 4) => Value::Number(f32::from_bits(bits as u32).into()),
             (TypeChar::Float, _) => Value::Number(f64::from_bits(bits)),
-            (TypeChar::DateTime, _) => {
-                self.time(signed).map_or(Value::Missing, |t| Value::text(&t.to_string()))
-            }
+            (TypeChar::DateTime, _) => match self.element.time_units() {
+                Some(unit) if signed != i64::MIN => {
+                    typed_time(millis(signed, unit), false, &self.context)
+                }
+                _ => Value::Missing,
+            },
             (TypeChar::UnicodeStr, _) => {
                 let points = bytes.as_chunks().0.iter().map(|point| u32::from_le_bytes(*point));
                 let text: String = points.filter_map(char::from_u32).collect();
@@ -252,18 +278,31 @@ impl Column {
             _ => Value::text(String::from_utf8_lossy(bytes).trim_end_matches('\0')),
         }
     }
+}
 
-    fn time(&self, count: i64) -> Option<Time> {
-        let nanoseconds: i128 = match self.element.time_units().filter(|_| count != i64::MIN)? {
-            TimeUnits::Day => 86_400_000_000_000,
-            TimeUnits::Hour => 3_600_000_000_000,
-            TimeUnits::Minute => 60_000_000_000,
-            TimeUnits::Second => 1_000_000_000,
-            TimeUnits::Millisecond => 1_000_000,
-            TimeUnits::Microsecond => 1_000,
-            TimeUnits::Nanosecond => 1,
-            _ => return None,
-        };
-        Time::from_millis((i128::from(count) * nanoseconds).div_euclid(1_000_000).try_into().ok()?)
+/// The milliseconds since 1970 that `count` of NumPy's `unit` come to.
+fn millis(count: i64, unit: TimeUnits) -> i128 {
+    const DAY: i128 = 86_400_000;
+    let count = i128::from(count);
+    let month_start = |months: i128| {
+        let year = (1970 + months.div_euclid(12)).try_into().ok()?;
+        let date = jiff::civil::Date::new(year, months.rem_euclid(12) as i8 + 1, 1).ok()?;
+        Some(date.duration_since(jiff::civil::date(1970, 1, 1)).as_millis())
+    };
+    match unit {
+        TimeUnits::Year => month_start(12 * count).unwrap_or(i128::MAX),
+        TimeUnits::Month => month_start(count).unwrap_or(i128::MAX),
+        TimeUnits::Week => count * 7 * DAY,
+        TimeUnits::Day => count * DAY,
+        TimeUnits::Hour => count * 3_600_000,
+        TimeUnits::Minute => count * 60_000,
+        TimeUnits::Second => count * 1000,
+        TimeUnits::Millisecond => count,
+        TimeUnits::Microsecond => count.div_euclid(10i128.pow(3)),
+        TimeUnits::Nanosecond => count.div_euclid(10i128.pow(6)),
+        TimeUnits::Picosecond => count.div_euclid(10i128.pow(9)),
+        TimeUnits::Femtosecond => count.div_euclid(10i128.pow(12)),
+        TimeUnits::Attosecond => count.div_euclid(10i128.pow(15)),
+        _ => i128::MAX,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use sidewire_data::{Record, Table, Tally, Vocabulary};
+use sidewire_data::{Record, Tally, Vocabulary};
 
 use super::Roles;
 use crate::{Error, LetterCase, Result, Settings};
@@ -31,7 +31,7 @@ pub(super) struct Counts {
 
 /// Counts by spelling, in order of appearance.
 #[derive(Default)]
-struct Counter {
+pub(super) struct Counter {
     spellings: [HashMap<String, u32>; 3],
     cells: Vec<Cell>,
     merged: usize,
@@ -46,7 +46,7 @@ fn merge(cells: &mut Vec<Cell>) {
 }
 
 impl Counter {
-    fn add(&mut self, names: [&str; 3], count: f64) {
+    pub(super) fn add(&mut self, names: [&str; 3], count: f64) {
         let at = std::array::from_fn(|role| {
             let known = &mut self.spellings[role];
             let next = known.len() as u32;
@@ -63,7 +63,7 @@ impl Counter {
     }
 
     /// Merges spellings. With `in_order`, categories stay as the file has them; else they are sorted.
-    fn finish(
+    pub(super) fn finish(
         mut self,
         place: &str,
         columns: Roles,
@@ -76,7 +76,8 @@ impl Counter {
             return Err(Error::data(place, "every count is 0"));
         }
         for (role, spellings) in self.spellings.iter().enumerate() {
-            let (mut rows, mut tally) = (vec![0; spellings.len()], Tally::default());
+            let mut rows = vec![0; spellings.len()];
+            let mut tally = Tally::default();
             self.cells.iter().for_each(|cell| rows[cell.0[role] as usize] += 1);
             let mut listed: Vec<_> = spellings.iter().collect();
             listed.sort_unstable_by_key(|&(_, id)| id);
@@ -130,11 +131,14 @@ impl Counts {
         weight: Option<&str>,
         settings: &Settings,
     ) -> Result<Self> {
-        let (mut counter, mut blank) = (Counter::default(), 0);
+        let mut counter = Counter::default();
+        let mut blank = 0;
         for record in records {
             let record = record?;
             let [x, side, y] = roles.each_ref().map(|columns| joint(&record, columns));
-            let (x, side, y) = (x?, side?, y?);
+            let x = x?;
+            let side = side?;
+            let y = y?;
             // Such as a row of totals. Counted, it would be a perfect correlation.
             if [&x, &y].iter().all(|name| name.split(" | ").all(str::is_empty)) {
                 blank += 1;
@@ -153,7 +157,8 @@ impl Counts {
 
     fn warn_of_strays(&self) {
         for role in [0, 2] {
-            let (names, column) = (self.names[role].values(), self.columns[role].join(","));
+            let names = self.names[role].values();
+            let column = self.columns[role].join(",");
             let mut totals = vec![0.0; names.len()];
             self.cells.iter().for_each(|cell| totals[cell.0[role] as usize] += cell.1);
             if let Some(at) = totals.iter().position(|&total| total == 1.0) {
@@ -166,44 +171,6 @@ impl Counts {
                 tracing::warn!("in {column:?}, a missing value counts as a category");
             }
         }
-    }
-
-    /// An empty cell is 0.
-    pub(super) fn of_crosstab(table: &Table, settings: &Settings) -> Result<Self> {
-        let mut counter = Counter::default();
-        let is_total =
-            |name: &str| ["total", "totals", "grand total"].contains(&name.to_lowercase().as_str());
-        for record in &table.records {
-            let mut cells = record.cells();
-            let Some(first) = cells.next() else { continue };
-            let row = first.text()?.ok_or_else(|| first.error("the row has no name"))?;
-            for cell in cells.filter(|cell| !is_total(cell.column()) && !is_total(&row)) {
-                counter.add(
-                    [&row, "", cell.column()],
-                    if cell.text()?.is_none() { 0.0 } else { cell.count()? },
-                );
-            }
-        }
-        let names = table.columns.names();
-        let first_cells = table.records.iter().filter_map(|record| record.cells().next());
-        if first_cells.clone().all(|cell| cell.looks_numeric()) {
-            tracing::warn!(
-                "{}: the first column, {:?}, is read as the names of the rows",
-                table.name,
-                names[0]
-            );
-        }
-        if names.iter().any(|name| is_total(name))
-            || first_cells.clone().any(|cell| cell.category().is_ok_and(|name| is_total(&name)))
-        {
-            tracing::warn!("{}: the totals are left out", table.name);
-        }
-        counter.finish(
-            &table.name,
-            [vec![names[0].clone()], Vec::new(), Vec::new()],
-            true,
-            settings,
-        )
     }
 
     /// The cells of `other` by these categories. One that is not among them is past the last.

@@ -10,6 +10,7 @@ use super::{
     functions::{self, Input},
     held_out::HeldOut,
     report,
+    supplementary::Supplementary,
     svd::{Modes, Points, decompose},
 };
 use crate::{
@@ -102,31 +103,10 @@ fn information(modes: &Modes) -> Information {
     }
 }
 
-/// Places a row of counts at the mean of its columns' standard coordinates.
-fn place_supplementary(modes: &mut Modes, row: &[Cell]) {
-    let mut profile = vec![0.0; modes.pairs.len()];
-    for &([_, s, y], count) in row {
-        modes.pairs.binary_search(&[s, y]).into_iter().for_each(|column| profile[column] += count);
-    }
-    let (x, total) = (row[0].0[0] as usize, profile.iter().sum::<f64>().max(f64::MIN_POSITIVE));
-    modes.x.distances[x] = profile
-        .iter()
-        .zip(&modes.y.masses)
-        .map(|(count, mass)| (count / total - mass).powi(2) / mass)
-        .sum();
-    for mode in 0..modes.x.standard.ncols() {
-        let principal: f64 = profile
-            .iter()
-            .zip(&modes.y.standard.column(mode))
-            .map(|(count, g)| count / total * g)
-            .sum();
-        modes.x.standard[(x, mode)] = principal / modes.sigmas[mode];
-    }
-}
-
 /// A category that the fit never saw has the value 0.
 fn on_cells(modes: &Modes, cells: &[Cell]) -> HeldOut {
-    let (mut held, dims) = (HeldOut::default(), modes.x.standard.ncols());
+    let mut held = HeldOut::default();
+    let dims = modes.x.standard.ncols();
     for &([x, s, y], count) in cells {
         let column = modes.pairs.binary_search(&[s, y]).unwrap_or(usize::MAX);
         held.f.extend(
@@ -170,8 +150,9 @@ fn reconstitution(cells: &[Cell], modes: &Modes, exact: &Exact, total: f64) -> T
     };
     let given_side: Vec<f64> =
         modes.pairs.iter().zip(&exact.y).map(|(pair, y)| y.mass / side_mass(pair[0])).collect();
+    let active_ys = || exact.y.iter().filter(|y| !y.supplementary);
     let row = |(at, x): (usize, &Category)| {
-        let counts = exact.y.iter().zip(&modes.pairs).zip(&given_side).map(|((y, pair), share)| {
+        let counts = active_ys().zip(&modes.pairs).zip(&given_side).map(|((y, pair), share)| {
             let markov = with_side
                 .binary_search_by_key(&[at as u32, 0, pair[0]], |cell| cell.0)
                 .map_or(0.0, |found| with_side[found].1);
@@ -181,7 +162,7 @@ fn reconstitution(cells: &[Cell], modes: &Modes, exact: &Exact, total: f64) -> T
         std::iter::once(x.name.clone()).chain(counts).collect()
     };
     TextTable::new(
-        std::iter::once("").chain(exact.y.iter().map(|y| &*y.name)),
+        std::iter::once("").chain(active_ys().map(|y| &*y.name)),
         exact.x.iter().enumerate().filter(|(_, x)| !x.supplementary).map(row),
     )
 }
@@ -205,27 +186,16 @@ pub(super) fn analyse(
             ));
         }
     }
-    let unknown = |name| {
-        Error::data(
-            &counts.place,
-            format!("--supplementary names {name:?}, which is no category of X"),
-        )
+    let supplementary = Supplementary::named(&question.supplementary, &counts)?;
+    let active = |cells: &[Cell]| -> Vec<Cell> {
+        cells.iter().copied().filter(|cell| supplementary.is_active(cell)).collect()
     };
-    let extra = question
-        .supplementary
-        .iter()
-        .map(|name| counts.names[0].position(name).ok_or_else(|| unknown(name)))
-        .collect::<Result<Vec<_>>>()?;
-    let is_extra = |cell: &Cell| extra.contains(&(cell.0[0] as usize));
-    let (extra_cells, cells): (Vec<Cell>, Vec<Cell>) =
-        counts.cells.iter().partition(|cell| is_extra(cell));
+    let cells = active(&counts.cells);
     if cells.is_empty() {
-        return Err(Error::Setting("--supplementary leaves no category of X".into()));
+        return Err(Error::Setting("--supplementary leaves no category of X or of Y".into()));
     }
-    let (total, asked) = (
-        cells.iter().map(|cell| cell.1).sum::<f64>(),
-        question.dims.map_or(USUAL_DIMS, usize::from),
-    );
+    let total = cells.iter().map(|cell| cell.1).sum::<f64>();
+    let asked = question.dims.map_or(USUAL_DIMS, usize::from);
     let mut modes = decompose(&cells, xs.len(), asked)?;
     let listed = question.dims_within(modes.sigmas.len(), usize::MAX)?;
     let total_inertia = 2.0 * information(&modes).approximate;
@@ -238,9 +208,7 @@ pub(super) fn analyse(
         .transpose()?;
 
     let rng = &mut Rng::seed_from_u64(settings.seed);
-    let own = test.map(|test| {
-        [cells.clone(), counts.align(&test).into_iter().filter(|cell| !is_extra(cell)).collect()]
-    });
+    let own = test.map(|test| [cells.clone(), active(&counts.align(&test))]);
     if let Some([fit, held]) = own.or_else(|| divided(&cells, rng)) {
         let dims = modes.x.standard.ncols();
         let tested = on_cells(&decompose(&fit, xs.len(), dims)?, &held);
@@ -259,11 +227,9 @@ pub(super) fn analyse(
         );
     }
 
-    extra_cells
-        .chunk_by(|a, b| a.0[0] == b.0[0])
-        .for_each(|row| place_supplementary(&mut modes, row));
-    let (statistic, degrees_of_freedom) =
-        (total * pearson(&cells, &modes), modes.degrees_of_freedom);
+    let statistic = total * pearson(&cells, &modes);
+    let degrees_of_freedom = modes.degrees_of_freedom;
+    supplementary.place(&mut modes, &counts.cells);
     let p_value =
         distribution::ChiSquared::new(degrees_of_freedom).map_or(1.0, |law| law.sf(statistic));
     let pair_name = |at: usize| match modes.pairs[at].map(|at| at as usize) {
@@ -306,8 +272,8 @@ pub(super) fn analyse(
 
 /// The sum of (P - P(x,s) P(y|s))^2 / (P(x,s) P(y|s)), which without S is the total inertia.
 fn pearson(cells: &[Cell], modes: &Modes) -> f64 {
-    let (total, mut side_masses) =
-        (cells.iter().map(|cell| cell.1).sum::<f64>(), std::collections::HashMap::new());
+    let total = cells.iter().map(|cell| cell.1).sum::<f64>();
+    let mut side_masses = std::collections::HashMap::new();
     modes
         .pairs
         .iter()

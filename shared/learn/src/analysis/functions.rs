@@ -40,14 +40,13 @@ struct Saved {
 
 /// The graph from a category's position to its standard coordinates.
 pub(super) fn lookup(categories: &[Category]) -> Vec<u8> {
-    let (mut graph, dims) = (Builder::default(), categories[0].standard.len());
+    let mut graph = Builder::default();
+    let dims = categories[0].standard.len();
     let rows = vec![0.0; dims].into_iter().chain(
         categories.iter().flat_map(|category| &category.standard).map(|&value| value as f32),
     );
-    let (table, position) = (
-        graph.numbers(&[categories.len() + 1, dims], &rows.collect::<Vec<_>>()),
-        graph.input("row", 1),
-    );
+    let table = graph.numbers(&[categories.len() + 1, dims], &rows.collect::<Vec<_>>());
+    let position = graph.input("row", 1);
     let position = graph.integers_of(&position);
     let found = graph.op("Gather", &[&table, &position]);
     let found = graph.op("Flatten", &[&found]);
@@ -100,7 +99,8 @@ impl Function {
         if format_version > FORMAT_VERSION {
             return Err(fault(FILE, &"its format is newer than this program's. Upgrade Sidewire"));
         }
-        let (input, name) = (if of_y { y } else { x }, GRAPHS[usize::from(of_y)]);
+        let input = if of_y { y } else { x };
+        let name = GRAPHS[usize::from(of_y)];
         let width = match &input {
             _ if correlations.is_empty() => {
                 return Err(fault(FILE, &"the analysis found no dependence, so there are no axes"));

@@ -60,8 +60,9 @@ impl HeldOut {
             }
             sums
         };
-        let (observed, mut partners, mut as_large) =
-            (products(&rows), rows.clone(), vec![1.0; dims]);
+        let observed = products(&rows);
+        let mut partners = rows.clone();
+        let mut as_large = vec![1.0; dims];
         for _ in 0..PERMUTATIONS {
             partners
                 .chunk_by_mut(|&a, &b| self.strata[a] == self.strata[b])
@@ -105,7 +106,8 @@ pub(super) fn neighbourhoods(points: &[f32], count: usize) -> Vec<u32> {
         let (low, high) = rows.split_at_mut(rows.len() / 2);
         [low, high].into_iter().for_each(|half| split(half, coordinate, width, strata));
     }
-    let (width, mut strata) = (points.len() / count, vec![0; count]);
+    let width = points.len() / count;
+    let mut strata = vec![0; count];
     split(
         &mut (0..count).collect::<Vec<_>>(),
         &|row, axis| points[row * width + axis],

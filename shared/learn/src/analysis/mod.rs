@@ -3,11 +3,12 @@
 use std::{collections::HashSet, path::PathBuf};
 
 use serde::Serialize;
-use sidewire_data::{ReadOptions, Reader, Record, Table, Value};
+use sidewire_data::{InputOptions, ReadOptions, Reader, Record, Table, Value};
 
 use crate::{Error, Result, Settings, TextTable, report::Folder};
 
 mod counts;
+mod crosstab;
 mod exact;
 mod fitted;
 mod functions;
@@ -17,6 +18,7 @@ mod mapping;
 mod neural;
 mod pic;
 mod report;
+mod supplementary;
 mod svd;
 mod variables;
 
@@ -99,7 +101,7 @@ pub struct Question {
     /// Column of counts: a row stands for that many samples
     #[arg(long, value_name = "COL")]
     weight: Option<String>,
-    /// For svd, categories of X that are placed on the axes without shaping them
+    /// For svd, categories of X or Y that are placed on the axes without shaping them
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "side")]
     supplementary: Vec<String>,
     /// Directory for report.html, the coordinates and the fitted functions
@@ -173,15 +175,21 @@ impl Analysis {
 /// Whether every cell is a whole number or plain text, and the numbers have few values.
 fn holds_categories(records: &[Record], column: &str) -> bool {
     let mut numbers = HashSet::new();
+    let mut quantities = HashSet::new();
     let cells = records.iter().filter_map(|record| record.optional_cell(column).ok());
     cells.filter(|cell| !cell.is_missing()).all(|cell| match cell.number() {
         Ok(Some(number)) => {
             number.fract() == 0.0 && (!numbers.insert(number as i64) || numbers.len() <= FEW_VALUES)
         }
+        _ if cell.unit().is_some() => {
+            quantities.insert(cell.text().ok().flatten());
+            quantities.len() <= FEW_VALUES
+        }
         _ => {
             matches!(*cell.value(), Value::Text(_))
                 && !cell.looks_numeric()
-                && !cell.is_image_path()
+                && !cell.is_path()
+                && !cell.looks_like_a_time()
         }
     })
 }
@@ -242,14 +250,21 @@ impl Question {
 
     /// Runs the analysis, and writes to `--out` if it is given.
     pub fn answer(&self, settings: &Settings, read: &ReadOptions) -> Result<Analysis> {
+        self.answer_with(settings, &read.into())
+    }
+
+    /// As [`Self::answer`], with all that a user can say about the files.
+    pub fn answer_with(&self, settings: &Settings, input: &InputOptions) -> Result<Analysis> {
+        let read = &input.read;
+        let open = |path: &PathBuf| Reader::open_with(path, input).map(Reader::without_bad_rows);
         let folder =
             self.out.as_deref().map(|out| Folder::claim(out, functions::FILE)).transpose()?;
-        let table = |path: &PathBuf| Table::read(path, read);
+        let table = |path: &PathBuf| Table::read_with(path, input);
         if self.crosstab {
             if self.method.is_some_and(|method| method != Technique::Svd) {
                 return Err(Error::Setting("--crosstab holds counts, so its method is svd".into()));
             }
-            let crosstab = |path| Counts::of_crosstab(&table(path)?, settings);
+            let crosstab = |path| crosstab::counts(&table(path)?, settings);
             return exact::analyse(
                 self,
                 crosstab(&self.data)?,
@@ -259,7 +274,7 @@ impl Question {
             );
         }
         // svd counts a file as it reads it, and holds only these first rows.
-        let mut reader = Reader::open(&self.data, read)?;
+        let mut reader = open(&self.data)?;
         let start = Table::take(&mut reader, PEEK, read)?;
         let roles = self.roles(&start)?;
         let method = self.method.unwrap_or_else(|| self.choose(&start, &roles, settings));
@@ -268,10 +283,8 @@ impl Question {
                 Counts::of_records(name, records, &roles, self.weight.as_deref(), settings)
             };
             let all = count(&start.name, &mut start.records.into_iter().map(Ok).chain(reader))?;
-            let test = self
-                .test
-                .as_ref()
-                .map(|path| count(&path.display().to_string(), &mut Reader::open(path, read)?));
+            let test =
+                self.test.as_ref().map(|path| count(&path.display().to_string(), &mut open(path)?));
             return exact::analyse(self, all, test.transpose()?, settings, folder.as_ref());
         }
         if self.side.is_some() && method != Technique::Hscore {

@@ -27,9 +27,12 @@ fn power(symmetric: Matrix, exponent: f64) -> Matrix {
 
 pub(super) fn loss(f: &Tensor, g: &Tensor) -> Result<Tensor> {
     let ((rows, dims), centred) = (f.dims2()?, |x: &Tensor| x.broadcast_sub(&x.mean_keepdim(0)?));
-    let (f, g) = (centred(f)?, centred(g)?);
-    let (own, cross) = ((f.t()?.matmul(&f)? / rows as f64)?, (f.t()?.matmul(&g)? / rows as f64)?);
-    let (cf, cfg) = (matrix(&values(&own)?, dims), matrix(&values(&cross)?, dims));
+    let f = centred(f)?;
+    let g = centred(g)?;
+    let own = (f.t()?.matmul(&f)? / rows as f64)?;
+    let cross = (f.t()?.matmul(&g)? / rows as f64)?;
+    let cf = matrix(&values(&own)?, dims);
+    let cfg = matrix(&values(&cross)?, dims);
     let energy = (g.sqr()?.sum_all()? / rows as f64)?;
     if !(cf.sum() + cfg.sum()).is_finite() {
         return energy * f64::NAN;
@@ -54,7 +57,8 @@ mod tests {
     #[test]
     fn the_loss_matches_finite_differences_and_stays_finite_below_its_rank() {
         let rng = &mut Rng::seed_from_u64(1);
-        let (f, g) = (random(rng, (9, 3), 1.0).unwrap(), random(rng, (9, 3), 1.0).unwrap());
+        let f = random(rng, (9, 3), 1.0).unwrap();
+        let g = random(rng, (9, 3), 1.0).unwrap();
         gradients::check(&[f.clone(), g.clone()], || loss(&f, &g));
         let few = random(rng, (2, 5), 1.0).unwrap();
         let grads = loss(&few, &few).unwrap().backward().unwrap();

@@ -43,8 +43,8 @@ pub(super) fn dimensions(analysis: &Analysis, most: usize) -> TextTable {
 }
 
 pub(super) fn finding(analysis: &Analysis) -> String {
-    let (tested, real) =
-        (analysis.p_values.len(), analysis.p_values.iter().filter(|&&p| p <= LEVEL).count());
+    let tested = analysis.p_values.len();
+    let real = analysis.p_values.iter().filter(|&&p| p <= LEVEL).count();
     let mut text = match (tested, real) {
         _ if analysis.correlations.is_empty() => "X and Y are exactly independent here.".to_owned(),
         (0, _) => "No rows were held out, so these correlations are untested.".to_owned(),
@@ -57,8 +57,8 @@ pub(super) fn finding(analysis: &Analysis) -> String {
         let list = |values: &[f64]| {
             values.iter().take(6).map(|value| format!("{value:.3}")).collect::<Vec<_>>().join(", ")
         };
-        let (fitted, held) =
-            (list(&analysis.markov_correlations), list(&analysis.markov_test_correlations));
+        let fitted = list(&analysis.markov_correlations);
+        let held = list(&analysis.markov_test_correlations);
         text += &format!(
             " They are what X adds to S. What X shares with S has the correlations {fitted} (held out: {held})."
         );
@@ -70,10 +70,8 @@ pub(super) fn finding(analysis: &Analysis) -> String {
 }
 
 fn exact_finding(exact: &Exact) -> String {
-    let (test, name) = (
-        &exact.chi_squared,
-        if exact.markov_information.is_some() { "I(X;Y|S)" } else { "I(X;Y)" },
-    );
+    let test = &exact.chi_squared;
+    let name = if exact.markov_information.is_some() { "I(X;Y|S)" } else { "I(X;Y)" };
     let both = [(name, Some(&exact.information)), ("I(X;S)", exact.markov_information.as_ref())];
     let nats = both.iter().filter_map(|(name, nats)| {
         nats.map(|nats| {
@@ -207,30 +205,34 @@ pub(super) fn of_categories(
             &TextTable::new(header, categories.iter().map(row)),
         )?;
     }
-    let (mut pictures, y_name) =
-        (Vec::new(), if exact.markov_x.is_empty() { "Y" } else { "S | Y" });
+    let mut pictures = Vec::new();
+    let y_name = if exact.markov_x.is_empty() { "Y" } else { "S | Y" };
     for (heading, x, (other, y)) in [
         ("Categories", &exact.x, (y_name, &exact.y)),
         ("Shared with S", &exact.markov_x, ("S", &exact.markov_side)),
     ] {
         for first in planes(x.first().map_or(0, |category| category.standard.len())) {
-            let series = [("X", x, false), (other, y, false), ("supplementary", x, true)].map(
-                |(name, categories, extra)| {
-                    let shown = categories.iter().filter(|one| one.supplementary == extra);
-                    named(
-                        name,
-                        shown
-                            .map(|one| {
-                                (
-                                    one.contribution.iter().skip(first).take(2).sum(),
-                                    &*one.name,
-                                    on_plane(&one.principal, first),
-                                )
-                            })
-                            .collect(),
-                    )
-                },
-            );
+            let series = [
+                ("X", x, false),
+                (other, y, false),
+                ("supplementary X", x, true),
+                ("supplementary Y", y, true),
+            ]
+            .map(|(name, categories, extra)| {
+                let shown = categories.iter().filter(|one| one.supplementary == extra);
+                named(
+                    name,
+                    shown
+                        .map(|one| {
+                            (
+                                one.contribution.iter().skip(first).take(2).sum(),
+                                &*one.name,
+                                on_plane(&one.principal, first),
+                            )
+                        })
+                        .collect(),
+                )
+            });
             let note = "Principal coordinates. Categories that lie the same way from the centre occur together.";
             pictures.push(plane(
                 heading,
@@ -270,9 +272,11 @@ pub(super) fn of_samples(
     variables: &Variables,
     fitted: &Fitted<'_>,
 ) -> Result<()> {
-    let (dims, held, classes) =
-        (analysis.correlations.len(), &variables.test, variables.classes().unwrap_or_default());
-    let (f, g) = (fitted.f.at(&held.indices)?, fitted.g_at(&held.indices)?);
+    let dims = analysis.correlations.len();
+    let held = &variables.test;
+    let classes = variables.classes().unwrap_or_default();
+    let f = fitted.f.at(&held.indices)?;
+    let g = fitted.g_at(&held.indices)?;
     let principal = |values: &[f32]| -> Vec<Vec<f64>> {
         values
             .chunks(dims)
@@ -300,7 +304,8 @@ pub(super) fn of_samples(
         &TextTable::new(header, f.chunks(dims).zip(g.chunks(dims)).enumerate().map(row)),
     )?;
 
-    let (places, mut pictures) = (principal(&f), Vec::new());
+    let places = principal(&f);
+    let mut pictures = Vec::new();
     let class_centres = centres(&places, &held.weights, classes.len(), |at| [class(at)]);
     let positions: Rows = (0..places.len()).map(|at| (at, 1.0)).collect();
     let positions = positions.thinned(POINTS_SHOWN).indices;

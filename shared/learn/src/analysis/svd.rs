@@ -66,7 +66,8 @@ fn transposed(entries: &[(usize, usize, f64)]) -> Vec<(usize, usize, f64)> {
 /// The modes of sorted `cells` over `xs` categories of X, with coordinates for the first `dims`.
 pub(super) fn decompose(cells: &[Cell], xs: usize, dims: usize) -> Result<Modes> {
     let total: f64 = cells.iter().map(|cell| cell.1).sum();
-    let (mut px, mut by_pair) = (vec![0.0; xs], BTreeMap::new());
+    let mut px = vec![0.0; xs];
+    let mut by_pair = BTreeMap::new();
     for &([x, s, y], count) in cells {
         px[x as usize] += count / total;
         *by_pair.entry([s, y]).or_insert(0.0) += count / total;
@@ -83,23 +84,25 @@ pub(super) fn decompose(cells: &[Cell], xs: usize, dims: usize) -> Result<Modes>
     pairs.iter().zip(&py).for_each(|(pair, mass)| ps[pair[0] as usize] += mass);
 
     // B = P(x,s) / sqrt(P(x) P(s)), so that C C' = A A' - B B'.
-    let (mut a, mut b, mut information, mut xs_given_s) =
-        (Vec::with_capacity(cells.len()), Vec::new(), 0.0, vec![0.0; ps.len()]);
-    let (mut x_squares, mut y_squares, mut b_squares) =
-        (vec![0.0; xs], vec![0.0; pairs.len()], vec![0.0; ps.len()]);
+    let mut a = Vec::with_capacity(cells.len());
+    let mut b = Vec::new();
+    let mut information = 0.0;
+    let mut xs_given_s = vec![0.0; ps.len()];
+    let mut x_squares = vec![0.0; xs];
+    let mut y_squares = vec![0.0; pairs.len()];
+    let mut b_squares = vec![0.0; ps.len()];
     for same in cells.chunk_by(|a, b| a.0[..2] == b.0[..2]) {
-        let (x, s, pxs) = (
-            same[0].0[0] as usize,
-            same[0].0[1] as usize,
-            same.iter().map(|cell| cell.1).sum::<f64>() / total,
-        );
+        let x = same[0].0[0] as usize;
+        let s = same[0].0[1] as usize;
+        let pxs = same.iter().map(|cell| cell.1).sum::<f64>() / total;
         let shared = pxs / (px[x] * ps[s]).sqrt();
         b.push((x, s, shared));
         x_squares[x] -= shared * shared;
         b_squares[s] += shared * shared;
         xs_given_s[s] += 1.0;
         for &([_, s_id, y], count) in same {
-            let (column, p) = (pairs.partition_point(|pair| *pair < [s_id, y]), count / total);
+            let column = pairs.partition_point(|pair| *pair < [s_id, y]);
+            let p = count / total;
             let entry = p / (px[x] * py[column]).sqrt();
             a.push((x, column, entry));
             information += p * (p * ps[s] / (pxs * py[column])).ln();

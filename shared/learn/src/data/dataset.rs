@@ -1,5 +1,7 @@
 //! Everything that is known about a task before any network is trained.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use sidewire_data::{Columns, Record, Table, WindowShape};
 use sidewire_model::Schema;
 
@@ -26,6 +28,7 @@ pub(crate) struct Dataset {
     pub(crate) side: Schema,
     pub(crate) target: Target,
     pub(crate) window: Option<WindowShape>,
+    pub(crate) max_gap: Option<Duration>,
     /// The task's rows, then those of a validation file, then the test rows.
     pub(crate) rows: EncodedRows,
     pub(crate) split: Split,
@@ -45,8 +48,9 @@ impl Dataset {
         let sides: Vec<&Record> = records.iter().map(|record| record.side()).collect();
 
         let named = task.x.iter().chain(&task.side).chain([&task.label]);
-        let named = Columns::new(named.collect::<std::collections::BTreeSet<_>>());
-        let hints = Hints::new(&recipe.settings, |list| named.select(list, "--x and --side"))?;
+        let named = Columns::new(named.collect::<BTreeSet<_>>());
+        let mut hints = Hints::new(&recipe.settings, |list| named.select(list, "--x and --side"))?;
+        hints.time.clone_from(&recipe.time);
         let classes = hints.labels(&records, &task.label, &task.table.name)?;
         let target = Target { column: task.label.clone(), classes };
         let side = hints.schema(&sides, &task.side)?;
@@ -77,7 +81,16 @@ impl Dataset {
         let test = test.map(|test| rows.append(test)).unwrap_or_default();
 
         learn_expected(&mut x, &rows.x, &own);
-        Ok(Self { x, side, target, window: task.window, rows, split, test })
+        Ok(Self {
+            x,
+            side,
+            target,
+            window: task.window,
+            max_gap: recipe.max_gap,
+            rows,
+            split,
+            test,
+        })
     }
 
     /// What a network should give for `rows`.

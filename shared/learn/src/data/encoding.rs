@@ -87,6 +87,7 @@ impl Encoding<'_> {
     }
 
     pub(super) fn encode_records(&self, records: &[&Record], place: &str) -> Result<EncodedRows> {
+        records.first().map_or(Ok(()), |first| self.x.check_memory(first, records.len()))?;
         let mut rows = EncodedRows {
             x: Vec::with_capacity(records.len() * self.x.width()),
             side: self.side.encode_all(records.iter().map(|record| record.side()))?,

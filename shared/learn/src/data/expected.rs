@@ -29,6 +29,7 @@ pub(super) fn learn_expected(schema: &mut Schema, values: &[f32], rows: &Rows) {
         let mut expected = Expected::default();
         expected.complete = !cells().flatten().any(|value| value.is_nan());
         expected.ranges = match &field.kind {
+            _ if field.clock.is_some() => Vec::new(),
             Kind::Set { .. } => Vec::new(),
             Kind::Category { .. } => known_tokens(cells().map(|cell| cell[0] as u32), rows),
             kind => {

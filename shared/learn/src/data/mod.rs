@@ -4,6 +4,7 @@ mod columns;
 mod dataset;
 mod encoding;
 mod expected;
+mod labels;
 mod neighbours;
 mod rows;
 mod split;

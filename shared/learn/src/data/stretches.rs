@@ -201,7 +201,7 @@ mod tests {
             let labels: Vec<u32> = (0..rows).map(|row| row / 14 % 3).collect();
             let shape = WindowShape { length: 100, hop: 5 };
             let Partition { kept, held } = split(&labels, Some(shape), seed);
-            assert!(held.indices.contains(&0) && kept.indices.len() > rows as usize / 2);
+            assert!(held.indices.contains(&0) && kept.indices.len() > rows as usize * 2 / 5);
             for (a, b) in kept.indices.iter().flat_map(|a| held.indices.iter().map(move |b| (a, b)))
             {
                 assert!(

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sidewire_model::{Kind, Runtime, Schema};
+use sidewire_model::{Field, Kind, Runtime, Schema};
 
 use super::view::{Block, Image, View};
 use crate::{
@@ -19,6 +19,7 @@ const SHORTEST_WINDOW: usize = 8;
 pub(crate) enum Extractor {
     Number,
     Vector,
+    Clock,
     Embedding,
     Spectrum,
     Convolutions,
@@ -28,7 +29,8 @@ pub(crate) enum Extractor {
 impl Extractor {
     /// One for each field. A backbone takes the first image or array.
     pub(crate) fn of_fields(schema: &Schema, mut has_backbone: bool) -> Vec<Self> {
-        let mut choose = |kind: &Kind| match kind {
+        let mut choose = |field: &Field| match &field.kind {
+            _ if field.clock.is_some() => Self::Clock,
             Kind::Number => Self::Number,
             Kind::Category { .. } | Kind::Set { .. } => Self::Embedding,
             Kind::Image { .. } | Kind::Array { .. } if std::mem::take(&mut has_backbone) => {
@@ -41,12 +43,13 @@ impl Extractor {
             }
             Kind::Readings { .. } | Kind::Array { .. } => Self::Vector,
         };
-        schema.fields.iter().map(|field| choose(&field.kind)).collect()
+        schema.fields.iter().map(&mut choose).collect()
     }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Number | Self::Vector => "scaling",
+            Self::Clock => "hour and weekday",
             Self::Embedding => "embedding",
             Self::Spectrum => "spectrum",
             Self::Convolutions => "convolutions",

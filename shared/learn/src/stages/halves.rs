@@ -90,6 +90,7 @@ impl Summary {
         let mut details = Details::default();
         details.objective = Some(objective);
         details.held_out = Some(data.split.description.clone());
+        details.max_gap_ms = data.max_gap.map(|gap| gap.as_millis() as u64);
         details.chance = Some(deployed.outcome(Rung::NONE)?.chance());
         details.x_extractors = extractor_names(&data.x, study.has_backbone);
         details.side_extractors = extractor_names(&data.side, false);
