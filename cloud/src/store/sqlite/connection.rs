@@ -131,6 +131,10 @@ impl Connection {
 
     /// Commits `work`, which deletes. It may use the margin, and then the reserve.
     pub(super) fn delete<T>(&mut self, work: impl Fn(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        // Freed pages take no writes unless the log has room, even where deleting needs none.
+        if self.file.free_bytes()? < self.file.margin / 4 {
+            self.file.give_up_reserve();
+        }
         match self.commit(&work) {
             Err(Error::Store(_)) => {
                 self.file.give_up_reserve();
