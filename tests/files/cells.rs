@@ -81,9 +81,10 @@ fn a_point_that_may_mark_thousands_is_asked_about() {
 fn paths_of_files_that_cannot_be_read_are_not_learnt_as_categories() {
     let scratch = Scratch::new();
     (0..4).for_each(|n| scratch.write(&format!("scans/{n}.xyz"), "?"));
-    let rows = (0..40).map(|n| format!("scans/{0}.xyz,gone/{0}.tiff,{0}", n % 4));
-    scratch.write_lines("rows.csv", std::iter::once("there,gone,state".into()).chain(rows));
-    for column in ["there", "gone"] {
+    let rows = (0..40).map(|n| format!("scans/{0}.xyz,gone/{0}.tiff,{n}.tif,{0}", n % 4));
+    scratch
+        .write_lines("rows.csv", std::iter::once("there,gone,numbered,state".into()).chain(rows));
+    for column in ["there", "gone", "numbered"] {
         train(&scratch, &format!("--x {column}")).refused(&["holds paths", "--categorical"]);
     }
     train(&scratch, "--x there --categorical there").ok();

@@ -59,7 +59,10 @@ pub(crate) fn quantity(text: &str) -> Option<Quantity<'_>> {
         && !stem.contains(|letter: char| letter.is_ascii_digit() || ":_".contains(letter))
         && !["", "/"].contains(&stem);
     let number = number.trim();
-    (is_unit && read(number, None) != Reading::Text).then_some(Quantity { number, unit })
+    // `12.png` is a file's name.
+    let is_whole = number.ends_with(|letter: char| letter.is_ascii_digit());
+    (is_unit && is_whole && read(number, None) != Reading::Text)
+        .then_some(Quantity { number, unit })
 }
 
 pub(crate) fn read(text: &str, decimal: Option<Decimal>) -> Reading {
