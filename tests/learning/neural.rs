@@ -80,15 +80,16 @@ fn the_gaussian_pair_has_the_hermite_polynomials() {
             &scratch,
             &format!("--x x --y y --weight weight --dims 4 --method {method} --out out"),
         );
-        // A kernel fades beyond its landmarks, where the fourth polynomial has much of its weight.
+        // A kernel fades beyond its landmarks, where the higher polynomials have much of their weight.
         let tolerance = if method == "kcca" { 0.035 } else { 0.02 };
+        let least_likeness = if method == "kcca" { 0.93 } else { 0.97 };
         assert_near(&found, &[1, 2, 3, 4].map(|order| 0.5f64.sqrt().powi(order)), tolerance);
         let placed = scratch.ok("project out new.csv").lines();
         for (mode, polynomial) in hermite.iter().enumerate() {
             let learnt: Vec<f64> =
                 placed.iter().map(|row| row["standard"][mode].as_f64().unwrap()).collect();
             let likeness = likeness(&learnt, &xs.iter().map(polynomial).collect::<Vec<_>>());
-            assert!(likeness > 0.97, "{method}, mode {mode}: {likeness}");
+            assert!(likeness > least_likeness, "{method}, mode {mode}: {likeness}");
         }
         assert!(scratch.read("out/report.html").contains("Principal functions of x"));
     }

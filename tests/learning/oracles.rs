@@ -132,7 +132,7 @@ fn the_conditional_objective_finds_the_exact_gains_and_at_full_rank_the_true_pos
             "objective = 'conditional'\ndropout = 0\nweight-decay = 0\nwidth = 64\n",
         );
         let task = "counts.csv --x x --side s --label y --weight count --validation counts.csv";
-        let flags = "--config exact.toml --k 9 --bits 32 --effort 0.3 --out model --json";
+        let flags = "--config exact.toml --k 9 --bits 32 --effort 0.6 --out model --json";
         let found = scratch.ok(&format!("train {task} {flags}")).json();
         assert_eq!(found["objective"], "conditional");
 

@@ -78,6 +78,7 @@ impl System {
         match (fault, &mut self.redis) {
             (Fault::Link(harm), _) => self.relay.harm(harm),
             (Fault::StopEdge, _) => {
+                until("the edge is past its start", || self.edge.catches_sigterm());
                 self.edge.stop().unfinished();
                 self.start_edge();
             }

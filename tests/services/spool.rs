@@ -51,7 +51,7 @@ fn a_file_is_not_sent_twice_unless_it_is_asked_for_or_changes() {
     assert_eq!((sent(""), sent("")), (10, 0));
     scratch.write_samples("rows.csv", 15);
     assert_eq!((sent(""), sent("--again")), (5, 15));
-    scratch.write("rows.csv", scratch.read("rows.csv").replace("r04435,80", "r04435,81"));
+    scratch.write("rows.csv", scratch.read("rows.csv").replace("r04436,", "x04436,"));
     assert_eq!(
         scratch
             .ok(&edge(&cloud.url, "--input rows.csv"))
