@@ -9,6 +9,8 @@ mod commands;
 mod fleet;
 mod output;
 mod remote;
+mod samples;
+mod side_advice;
 mod side_feed;
 mod task;
 

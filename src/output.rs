@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 use sidewire_learn::Verdict;
-use sidewire_model::Scores;
 
 /// Unlike `println!`, a closed pipe is an error here, not a panic.
 pub(crate) fn text(text: impl std::fmt::Display) -> anyhow::Result<()> {
@@ -44,18 +43,8 @@ fn warn(verdict: &Verdict) {
 }
 
 /// The rungs that differ, and then the verdict.
-pub(crate) fn scores(scores: &Scores, verdict: &Verdict) -> anyhow::Result<()> {
-    let mut rows = vec![vec!["S alone".to_owned(), "0".to_owned(), percent(scores.side_only)]];
-    rows.extend(verdict.rungs.iter().map(|rung| {
-        vec![
-            rung.k.to_string(),
-            rung.bytes.to_string(),
-            percent(rung.accuracy),
-            format!("{:.3}", rung.log_loss),
-            format!("{:.3}", rung.ece),
-        ]
-    }));
-    table(&["k", "bytes", "accuracy", "log loss", "ECE"], rows)?;
+pub(crate) fn verdict(verdict: &Verdict) -> anyhow::Result<()> {
+    table(&verdict.table.header, verdict.table.rows.clone())?;
     warn(verdict);
     text(format_args!("\n{}", verdict.sentence))
 }

@@ -136,11 +136,17 @@ impl SideFeed {
     fn learn_bundles(&mut self) -> Result<bool> {
         let served = self.remote.manifests()?;
         self.asked_at = Instant::now();
+        let has_window = served.iter().any(|manifest| manifest.details.side_window.is_some());
+        if has_window && self.maker.keys.time.is_none() {
+            tracing::warn!(
+                "a bundle reads windows of side rows, and rows without --time make none"
+            );
+        }
         let any_new = served.iter().any(|manifest| !self.maker.knows(manifest.id));
         let bundles = &mut self.maker.bundles;
         bundles.retain(|(id, _)| served.iter().all(|manifest| manifest.id != *id));
         bundles.drain(..bundles.len().saturating_sub(REMEMBERED));
-        bundles.extend(served.into_iter().map(|manifest| (manifest.id, manifest.description.side)));
+        bundles.extend(served.into_iter().map(|manifest| (manifest.id, manifest.side_row())));
         Ok(any_new)
     }
 

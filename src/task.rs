@@ -1,4 +1,4 @@
-//! The flags that `train`, `eval` and `sweep` share, and the tables that they describe.
+//! The flags that `train` and `sweep` share, and the task that they describe.
 
 use std::{
     num::NonZeroUsize,
@@ -7,104 +7,15 @@ use std::{
 };
 
 use anyhow::Result;
-use sidewire_data::{InputOptions, Join, KeyColumns, Table, WindowShape, Windows};
+use sidewire_data::{Join, KeyColumns, SideWindow, Table, WindowShape};
 use sidewire_learn::{LetterCase, Recipe, Settings, Task, Validation};
-use sidewire_model::{Manifest, TrainingObjective};
+use sidewire_model::TrainingObjective;
 use sidewire_service::BadInput;
 
-/// How a file's rows become samples.
-#[derive(Debug, clap::Args)]
-pub(crate) struct SampleArgs {
-    /// Take S from this file: each sample gets its key's latest row at or before its time
-    #[arg(long, value_name = "FILE", requires = "key")]
-    side_data: Option<PathBuf>,
-    /// Column of keys, which joins --side-data and keeps windows apart
-    #[arg(long, value_name = "COL")]
-    key: Option<String>,
-    /// Column of times, or DATE,TIME for two. Training then holds out stretches of time
-    #[arg(long, value_name = "COL")]
-    time: Option<String>,
-    /// Leave out samples whose side row is older than this, such as 10m
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, requires = "side_data")]
-    side_max_age: Option<Duration>,
-    /// Column of counts: a row stands for that many samples
-    #[arg(long, value_name = "COL")]
-    pub(crate) weight: Option<String>,
-    #[command(flatten)]
-    pub(crate) read: InputOptions,
-}
-
-/// Reads tables of samples in one way.
-pub(crate) struct SampleReader<'a> {
-    args: &'a SampleArgs,
-    side: Option<(Table, Join)>,
-    cutting: Option<Cutting<'a>>,
-}
-
-/// How readings become windows.
-enum Cutting<'a> {
-    AsTrained(&'a Manifest, WindowShape),
-    Anew {
-        shape: WindowShape,
-        columns: Vec<String>,
-        /// A column besides the key that ends a series.
-        group: Option<String>,
-        /// Once the training rows have shown it, it holds for the other files too.
-        max_gap: Option<Duration>,
-    },
-}
-
-impl SampleArgs {
-    pub(crate) fn samples(&self) -> Result<SampleReader<'_>> {
-        let side = self.side_data.as_ref().map(|path| -> Result<_> {
-            let table = Table::read_with(path, &self.read)?;
-            let columns = KeyColumns { key: self.key.clone(), time: self.time.clone() };
-            let join = Join::new(&table, columns, self.side_max_age)?;
-            Ok((table, join))
-        });
-        Ok(SampleReader { args: self, side: side.transpose()?, cutting: None })
-    }
-}
-
-impl<'a> SampleReader<'a> {
-    /// Cuts windows as the bundle's training did, if it did.
-    pub(crate) fn for_bundle(self, manifest: &'a Manifest) -> Self {
-        Self { cutting: manifest.window.map(|shape| Cutting::AsTrained(manifest, shape)), ..self }
-    }
-
-    pub(crate) fn read(&mut self, path: &Path) -> Result<Table> {
-        self.prepare(Table::read_with(path, &self.args.read)?)
-    }
-
-    /// The longest pause that the windows cut so far could span.
-    pub(crate) fn max_gap(&self) -> Option<Duration> {
-        match self.cutting {
-            Some(Cutting::Anew { max_gap, .. }) => max_gap,
-            _ => None,
-        }
-    }
-
-    fn prepare(&mut self, mut table: Table) -> Result<Table> {
-        let SampleArgs { key, time, read, .. } = self.args;
-        let mut by: Vec<String> = key.iter().cloned().collect();
-        match &mut self.cutting {
-            None => {}
-            Some(Cutting::AsTrained(manifest, shape)) => {
-                manifest.windows(*shape, by, time.clone(), read.max_gap).cut(&mut table)?;
-            }
-            Some(Cutting::Anew { shape, columns, group, max_gap }) => {
-                by.extend(group.clone().filter(|group| table.columns.contains(group)));
-                let windows =
-                    Windows::new(*shape, columns.clone(), by).in_time(time.clone(), *max_gap);
-                *max_gap = windows.cut_and_measure(&mut table)?;
-            }
-        }
-        if let Some((_, join)) = &self.side {
-            join.apply(&mut table)?;
-        }
-        Ok(table)
-    }
-}
+use crate::{
+    samples::{Cutting, SampleArgs, SampleReader},
+    side_advice::suggest_side_window,
+};
 
 /// The columns of a task, and how to train on it.
 #[derive(Debug, clap::Args)]
@@ -118,8 +29,11 @@ pub(crate) struct TaskArgs {
     #[arg(long, value_name = "COLS")]
     side: Option<String>,
     /// Column of labels
+    #[arg(long, value_name = "COL", required_unless_present = "target", conflicts_with = "target")]
+    label: Option<String>,
+    /// Column of numbers to predict, in place of --label
     #[arg(long, value_name = "COL")]
-    label: String,
+    target: Option<String>,
     /// Rows to hold out: a fraction, or a file [default: 0.1, or 0.2 for stretches of time and for `paper`]
     #[arg(long, value_name = "FRACTION|FILE")]
     validation: Option<String>,
@@ -132,6 +46,18 @@ pub(crate) struct TaskArgs {
     /// Readings from one window to the next [default: --window]
     #[arg(long, value_name = "N", requires = "window")]
     hop: Option<NonZeroUsize>,
+    /// S is the key's last so many side rows as of the sample's time
+    #[arg(long, value_name = "N", requires_all = ["side", "time"])]
+    side_window: Option<usize>,
+    /// Long arrays are sound or vibration at this rate, and sound files are resampled to it [default: the files' usual rate, up to 16000]
+    #[arg(long, value_name = "HZ")]
+    sample_rate: Option<u32>,
+    /// How much of each sound is heard, such as 2s: its loudest stretch [default: enough for most, up to 10s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    clip: Option<Duration>,
+    /// Columns of long arrays that are separate numbers, not sound
+    #[arg(long, value_name = "COLS")]
+    vector: Option<String>,
     /// Features in the whole code [default: 16]
     #[arg(long, value_name = "N")]
     k: Option<usize>,
@@ -200,8 +126,11 @@ impl TaskArgs {
     /// Without `--k`, the code has at least `least_k` features.
     pub(crate) fn recipe(&self, least_k: Option<usize>) -> Result<Recipe> {
         let mut recipe = self.settings.recipe()?;
-        recipe.key.clone_from(&self.samples.key);
-        recipe.time.clone_from(&self.samples.time);
+        KeyColumns { key: recipe.key, time: recipe.time } = self.samples.key_columns();
+        recipe.is_numeric = self.target.is_some();
+        recipe.sample_rate = self.sample_rate;
+        recipe.clip = self.clip;
+        recipe.vector.clone_from(&self.vector);
 
         let settings = &mut recipe.settings;
         settings.k = self.k.unwrap_or(settings.k.max(least_k.unwrap_or(0)));
@@ -210,25 +139,56 @@ impl TaskArgs {
         Ok(recipe)
     }
 
-    /// The task, and the way to read more tables like its own.
-    pub(crate) fn task(&self) -> Result<(Task, SampleReader<'_>)> {
+    /// How the rows of `side_rows` become windows of `side`, if they do.
+    fn side_window(
+        &self,
+        side_rows: &Table,
+        side: &[String],
+        recipe: &Recipe,
+    ) -> Result<Option<SideWindow>> {
+        let Some(length) = self.side_window else { return Ok(None) };
+        let columns = self.samples.key_columns();
+        let categorical = recipe.settings.categorical.iter().flat_map(|list| list.split(','));
+        let mut others: Vec<String> =
+            categorical.filter_map(|name| side_rows.select(name).ok()).flatten().collect();
+        others.extend(columns.names().filter_map(|name| side_rows.column(name).ok()));
+        let wanted: Vec<String> =
+            side.iter().filter(|&column| !others.contains(column)).cloned().collect();
+
+        let window = Join::plan_windows(side_rows, &columns, &wanted, length)?;
+        Ok(Some(window.with_limits(self.samples.read.max_gap, self.samples.side_max_age)))
+    }
+
+    /// The task, and the way to read more tables like its own. `recipe` gains what the rows show.
+    pub(crate) fn task(&self, recipe: &mut Recipe) -> Result<(Task, SampleReader<'_>)> {
         let mut samples = self.samples.samples()?;
         let table = Table::read_with(&self.data, &self.samples.read)?;
         let column =
             |name: &Option<String>| name.as_deref().map(|name| table.column(name)).transpose();
         let x = table.select(&self.x)?;
-        let label = table.column(&self.label)?;
+        let label = column(&self.label)?.or(column(&self.target)?).unwrap_or_default();
         let group = column(&self.group)?;
         let weight = column(&self.samples.weight)?;
-        let side = match (&self.side, &samples.side) {
-            (None, Some(_)) => {
+        let side_rows = samples.side_rows.as_ref().unwrap_or(&table);
+        let side = match &self.side {
+            Some(list) => side_rows.select(list)?,
+            None if samples.side_rows.is_some() => {
                 return Err(BadInput("--side-data needs --side, to name its columns".into()).into());
             }
-            (None, None) => Vec::new(),
-            (Some(list), joined) => {
-                joined.as_ref().map_or(&table, |(side, _)| side).select(list)?
-            }
+            None => Vec::new(),
         };
+        samples.side_window = self.side_window(side_rows, &side, recipe)?;
+        if let (Some(length), None) = (self.window, self.side_window) {
+            let join = samples.join(&table)?;
+            suggest_side_window(
+                &table,
+                join.as_ref(),
+                &self.samples.key_columns(),
+                &side,
+                length.get(),
+            );
+        }
+
         let window = self.window.map(|length| WindowShape {
             length: length.get(),
             hop: self.hop.unwrap_or(length).get(),
@@ -241,6 +201,8 @@ impl TaskArgs {
             max_gap,
         });
         let table = samples.prepare(table)?;
+        recipe.max_gap = samples.max_gap();
+        recipe.side_window.clone_from(&samples.side_window);
         let validation = match self.validation.as_deref().map(|text| (text, text.parse())) {
             None => Validation::Fraction(None),
             Some((_, Ok(fraction))) => Validation::Fraction(Some(fraction)),

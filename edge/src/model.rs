@@ -6,9 +6,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use sidewire_data::WindowShape;
+use sidewire_data::{Pcm, WindowShape, limits::CLIP_SAMPLES};
 use sidewire_model::{
-    Bundle, BundleId, CodeHead, Encoder, Half, Manifest, Rung, RungOptions, Runtime,
+    Bundle, BundleId, CodeHead, Encoder, Field, Half, Manifest, Rung, RungOptions, Runtime,
 };
 use sidewire_service::{BadInput, delivery::Origin, lock};
 
@@ -29,7 +29,7 @@ impl Model {
     pub(crate) fn window(&self, options: &Options) -> Result<Option<WindowShape>, BadInput> {
         let asked = options.window.map(usize::from);
         let Some(trained) = self.manifest.window else {
-            if asked.is_some() || options.hop.is_some() {
+            if asked.is_some() || options.hop.is_some() && options.pcm.is_none() {
                 let cause = "--window and --hop need a bundle that was trained with --window";
                 return Err(BadInput(cause.into()));
             }
@@ -40,6 +40,27 @@ impl Model {
             return Err(BadInput(format!("the bundle expects --window {length}, found {asked}")));
         }
         Ok(Some(WindowShape { hop: options.hop.map_or(trained.hop, usize::from), ..trained }))
+    }
+
+    /// How to cut clips, given `--pcm` and the flags that go with it.
+    pub(crate) fn pcm(&self, options: &Options) -> Result<Option<Pcm>, BadInput> {
+        let Some(format) = options.pcm else { return Ok(None) };
+        let [Field { column, sound: Some(clip), .. }] = &self.manifest.x.fields[..] else {
+            return Err(BadInput("--pcm needs a bundle whose X is one column of sound".into()));
+        };
+        let mut pcm = Pcm::new(format, column, *clip);
+        pcm.rate = options.sample_rate.unwrap_or(clip.rate);
+        pcm.channels = options.channels.map_or(1, usize::from);
+        pcm.hop = options.hop.map(usize::from);
+        let most = *CLIP_SAMPLES.end() * 16;
+        if pcm.hop.unwrap_or(0).max(clip.length_at(pcm.rate)).saturating_mul(pcm.channels) > most {
+            return Err(BadInput(format!(
+                "a clip or hop of this PCM is over the limit of {most} samples"
+            )));
+        }
+        let seconds = clip.length as f64 / f64::from(clip.rate);
+        tracing::info!("cutting clips of {seconds} s from PCM at {} Hz", pcm.rate);
+        Ok(Some(pcm))
     }
 }
 
@@ -69,6 +90,13 @@ impl Loader {
 
 /// Whether an input that serves `given` also serves `other`.
 fn suits(given: &Manifest, other: &Manifest) -> bool {
+    // PCM is cut to the given bundle's clips, and an array is taken to have its rate.
+    let clips = |manifest: &Manifest| -> Vec<_> {
+        manifest.x.fields.iter().filter_map(|field| field.sound).collect()
+    };
+    if !clips(other).iter().all(|clip| clips(given).contains(clip)) {
+        return false;
+    }
     let columns =
         |manifest: &Manifest| manifest.x.columns().map(str::to_lowercase).collect::<BTreeSet<_>>();
     match (given.window, other.window) {
@@ -124,7 +152,7 @@ impl Models {
     pub(crate) fn switch_to(&self, bundle: Bundle) -> anyhow::Result<()> {
         let id = bundle.id();
         let suitable = suits(self.given.manifest(), bundle.manifest());
-        anyhow::ensure!(suitable, "the bundle {id} reads other columns or windows");
+        anyhow::ensure!(suitable, "the bundle {id} reads other columns, windows or clips");
         *lock(&self.current) = Arc::new(self.loader.load(&bundle)?);
         *lock(&self.unsaved) = Some(bundle);
         if let Err(error) = self.save() {

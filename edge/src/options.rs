@@ -7,7 +7,10 @@ use std::{
 
 use bytesize::ByteSize;
 use humantime::parse_duration;
-use sidewire_data::{InputOptions, KeyColumns, limits::NAME_BYTES};
+use sidewire_data::{
+    InputOptions, KeyColumns, PcmFormat,
+    limits::{NAME_BYTES, SAMPLE_RATES},
+};
 use sidewire_model::{RungOptions, RuntimeOptions};
 use sidewire_service::CloudOptions;
 
@@ -57,9 +60,18 @@ pub struct Options {
     /// Rows are readings: cut windows of this many [default: as in training]
     #[arg(long, value_name = "N", env = "SIDEWIRE_WINDOW")]
     pub(crate) window: Option<NonZeroUsize>,
-    /// Readings from one window to the next [default: as in training]
+    /// Readings from one window to the next, or samples from one clip to the next [default: as in training, or a whole clip]
     #[arg(long, value_name = "N", env = "SIDEWIRE_HOP")]
     pub(crate) hop: Option<NonZeroUsize>,
+    /// The input is raw PCM in this format, as from `arecord -t raw`: cut clips from it
+    #[arg(long, value_name = "FORMAT", ignore_case = true, requires = "input", conflicts_with_all = ["follow", "key", "time", "window"], env = "SIDEWIRE_PCM")]
+    pub(crate) pcm: Option<PcmFormat>,
+    /// Samples a second in the PCM [default: the bundle's]
+    #[arg(long, value_name = "HZ", requires = "pcm", value_parser = sample_rate, env = "SIDEWIRE_SAMPLE_RATE")]
+    pub(crate) sample_rate: Option<u32>,
+    /// Channels in the PCM, whose mean is taken [default: 1]
+    #[arg(long, value_name = "N", requires = "pcm", value_parser = clap::value_parser!(u8).range(1..=64), env = "SIDEWIRE_CHANNELS")]
+    pub(crate) channels: Option<u8>,
     /// Print every label's probability
     #[arg(long, env = "SIDEWIRE_PROBABILITIES")]
     pub(crate) probabilities: bool,
@@ -126,4 +138,9 @@ fn name(text: &str) -> Result<String, String> {
 fn rate(text: &str) -> Result<NonZeroU64, String> {
     let size: ByteSize = text.trim_end_matches("/s").parse()?;
     NonZeroU64::new(size.as_u64()).ok_or_else(|| "it must be at least 1 byte a second".to_owned())
+}
+
+fn sample_rate(text: &str) -> Result<u32, String> {
+    let rate = text.parse().ok().filter(|rate| SAMPLE_RATES.contains(rate));
+    rate.ok_or_else(|| format!("it must be a whole number in {SAMPLE_RATES:?}"))
 }

@@ -6,6 +6,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use sidewire_data::Time;
 use sidewire_model::{Kind, RungOptions, Schema};
 use sidewire_proto::v1::{PutSideRequest, SideRow};
 use sidewire_service::CloudOptions;
@@ -57,6 +58,7 @@ fn side_json(schema: &Schema) -> String {
     };
     let cells = schema.fields.iter().map(|field| {
         let value = match &field.kind {
+            _ if field.clock.is_some() => json!(Time::now()),
             Kind::Number => nested(&[]),
             Kind::Category { .. } => json!(field.tokens().first()),
             Kind::Set { .. } => json!([]),
@@ -73,13 +75,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let mut remote = Remote::connect(&args.cloud, false)?;
     let manifest = remote.manifests()?.pop().context("the cloud serves no bundle")?;
     let keys = if args.side_loaded { 0 } else { args.keys.unwrap_or(args.devices).get() };
-    let step = ((1 << 20) / (side_json(&manifest.side).len() + 32)).max(1);
+    let side_row = manifest.side_row();
+    let step = ((1 << 20) / (side_json(&side_row).len() + 32)).max(1);
     for first in (0..keys).step_by(step) {
-        let row = |number| SideRow {
-            key: Fleet::name(number),
-            time: None,
-            json: side_json(&manifest.side),
-        };
+        let row =
+            |number| SideRow { key: Fleet::name(number), time: None, json: side_json(&side_row) };
         let request = PutSideRequest { rows: (first..keys.min(first + step)).map(row).collect() };
         remote.call(async |client| client.put_side(request.clone()).await)?;
     }

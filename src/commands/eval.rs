@@ -1,17 +1,17 @@
 use std::path::PathBuf;
 
-use sidewire_learn::{ClassScore, Evaluation, Verdict};
+use sidewire_learn::{ClassScore, Evaluation, Figures, Verdict};
 use sidewire_model::{Bundle, Half, Runtime, RuntimeOptions};
 
 use crate::{
     output::{self, percent},
-    task::SampleArgs,
+    samples::SampleArgs,
 };
 
 /// Of more classes than this, the table shows those that are missed most often.
 const CLASSES_SHOWN: usize = 50;
 
-/// Measure a bundle's accuracy at every k on labelled rows
+/// Measure a bundle's accuracy or error at every k on labelled rows
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sidewire eval model test.csv")]
 pub(crate) struct Args {
@@ -34,16 +34,19 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let weight = args.samples.weight.as_deref();
     let evaluation = Evaluation::new(&bundle, &table, weight, &Runtime::new(&args.runtime)?)?;
 
-    let verdict = Verdict::new(bundle.manifest(), &evaluation.scores, Some(evaluation.chance));
+    let verdict = Verdict::new(bundle.manifest(), &evaluation.figures);
     if evaluation.suspect > 0.0 {
         tracing::info!("{:.2}% of the samples are marked suspect", 100.0 * evaluation.suspect);
     }
     if args.json {
         return output::json_with_verdict(serde_json::to_value(&evaluation)?, &verdict);
     }
-    print_classes(evaluation.classes)?;
-    output::text(format_args!("\nOn {} samples:", evaluation.scores.samples))?;
-    output::scores(&evaluation.scores, &verdict)
+    if let Figures::Classes { .. } = evaluation.figures {
+        print_classes(evaluation.classes)?;
+        output::text("")?;
+    }
+    output::text(format_args!("On {} samples:", evaluation.figures.samples()))?;
+    output::verdict(&verdict)
 }
 
 fn print_classes(mut classes: Vec<ClassScore>) -> anyhow::Result<()> {

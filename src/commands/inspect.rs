@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::json;
-use sidewire_learn::Verdict;
+use sidewire_learn::{Figures, Verdict};
 use sidewire_model::{Bundle, Field, Half, Kind, Schema};
 
 use crate::output;
@@ -32,6 +32,8 @@ struct Column<'a> {
     /// Of an array, a window or an image.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     shape: Vec<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sample_rate: Option<u32>,
     /// A bundle of the first release does not say.
     extractor: Option<&'a str>,
 }
@@ -44,7 +46,12 @@ fn columns<'a>(
     let column = |(position, field): (usize, &'a Field)| Column {
         column: &field.column,
         role,
-        kind: if field.clock.is_some() { "time" } else { field.kind.name() },
+        kind: match field {
+            Field { clock: Some(_), .. } => "time",
+            Field { sound: Some(_), .. } => "sound",
+            _ => field.kind.name(),
+        },
+        sample_rate: field.sound.map(|clip| clip.rate),
         shape: match &field.kind {
             Kind::Array { shape } if field.clock.is_none() => shape.clone(),
             Kind::Image { shape } => shape.to_vec(),
@@ -69,7 +76,8 @@ fn describe(columns: &[Column<'_>]) -> Vec<String> {
         let shape =
             if column.shape.is_empty() { String::new() } else { format!(" {:?}", column.shape) };
         let extractor = column.extractor.map(|name| format!(", by {name}")).unwrap_or_default();
-        format!("{}{shape}{extractor}", column.kind)
+        let rate = column.sample_rate.map(|rate| format!(" at {rate} Hz")).unwrap_or_default();
+        format!("{}{shape}{rate}{extractor}", column.kind)
     };
     let mut sorted: Vec<&Column<'_>> = columns.iter().collect();
     sorted.sort_by_cached_key(|column| treatment(column));
@@ -91,10 +99,11 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     let x = columns("x", &manifest.x, &details.x_extractors);
     let side = columns("side", &manifest.side, &details.side_extractors);
     let edge_bytes: usize = bundle.files(Half::Edge).map(|(_, bytes)| bytes.len()).sum();
-    let verdict = Verdict::new(manifest, &manifest.validation, details.chance);
+    let validation = Figures::on_held_out_rows(manifest);
+    let verdict = Verdict::new(manifest, &validation);
     let objective = json!(manifest.training_objective());
     if as_json {
-        let summary = json!({
+        let mut summary = json!({
             "id": manifest.id,
             "encoder": manifest.encoder(),
             "objective": objective,
@@ -110,8 +119,15 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
             "correlations": manifest.correlations,
             "training_sigmas": manifest.training_sigmas,
             "held_out": details.held_out,
-            "validation": manifest.validation,
+            "validation": validation,
         });
+        if details.numeric.is_some() {
+            summary["target"] = summary["label"].take();
+            summary["knots"] = std::mem::replace(&mut summary["labels"], json!([]));
+        }
+        if let Some(window) = &details.side_window {
+            summary["side_window"] = window.length().into();
+        }
         return output::json_with_verdict(summary, &verdict);
     }
 
@@ -122,7 +138,15 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     for (name, columns) in [("X", &x), ("S", &side)] {
         line(name, &describe(columns).join(&format!("\n{:14}", "")))?;
     }
-    line("labels", &list(labels.iter().map(String::as_str)))?;
+    if let Some(window) = &details.side_window {
+        line("side window", &format_args!("the key's last {} side rows", window.length()))?;
+    }
+    match (&details.numeric, labels) {
+        (Some(_), [least, .., most]) => {
+            line("target", &format_args!("{}, from {least} to {most}", manifest.label))?;
+        }
+        _ => line("labels", &list(labels.iter().map(String::as_str)))?,
+    }
     line("code", &format_args!("up to {} features of {} bits", quantiser.k, quantiser.bits))?;
     line("edge half", &format_args!("{} KiB", edge_bytes.div_ceil(1024)))?;
     if details.gains.is_empty() {
@@ -133,6 +157,6 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     if let Some(held_out) = &details.held_out {
         line("held out", held_out)?;
     }
-    output::text(format_args!("\nOn {} held-out samples:", manifest.validation.samples))?;
-    output::scores(&manifest.validation, &verdict)
+    output::text(format_args!("\nOn {} held-out samples:", validation.samples()))?;
+    output::verdict(&verdict)
 }

@@ -1,14 +1,16 @@
 use std::{
     io::{self, Write},
     path::PathBuf,
+    time::Duration,
 };
 
 use anyhow::Result;
-use sidewire_data::{InputOptions, KeyColumns, Reader, Record, Time};
+use sidewire_data::{InputOptions, Join, KeyColumns, Lookup, Reader, Record, Table, Time};
 use sidewire_model::{
-    Basis, Bundle, Decoder, Encoder, Half, Probabilities, Remarks, ResultLine, Rung, RungOptions,
-    Runtime, RuntimeOptions, Suspect,
+    Basis, Bundle, Decoder, Encoder, Half, Manifest, Probabilities, Remarks, ResultLine, Rung,
+    RungOptions, Runtime, RuntimeOptions, Suspect,
 };
+use sidewire_service::BadInput;
 
 /// Run both halves in one process, and print a result line for each row
 #[derive(clap::Args)]
@@ -26,6 +28,12 @@ pub(crate) struct Args {
     /// Column to copy into each result's time
     #[arg(long, value_name = "COL")]
     time: Option<String>,
+    /// Take S from this file, as the cloud would from the same rows
+    #[arg(long, value_name = "FILE", requires = "key", conflicts_with = "without_side")]
+    side_data: Option<PathBuf>,
+    /// Answer without S where the newest side row is older than this, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    side_max_age: Option<Duration>,
     /// Answer from the code alone, as the cloud does when S is missing
     #[arg(long)]
     without_side: bool,
@@ -44,6 +52,7 @@ const DEVICE: &str = "predict";
 #[derive(Default)]
 struct Pending {
     x: Vec<f32>,
+    /// A row for each sample whose basis is `Both`.
     side: Vec<f32>,
     about: Vec<About>,
 }
@@ -52,6 +61,8 @@ struct Pending {
 struct About {
     key: String,
     time: Option<Time>,
+    basis: Basis,
+    side_time: Option<Time>,
     suspect: Option<Suspect>,
 }
 
@@ -61,6 +72,8 @@ struct Predictor {
     decoder: Decoder,
     rung: Rung,
     columns: KeyColumns,
+    /// Without one, a sample's own row holds its S.
+    join: Option<Join>,
     args: Args,
     pending: Pending,
     answered: u64,
@@ -71,11 +84,20 @@ impl Predictor {
         let manifest = self.bundle.manifest();
         let key = self.columns.key(record)?.unwrap_or(DEVICE.into()).into_owned();
         let time = self.columns.sample_time(record)?;
-        let side =
-            if self.args.without_side { Vec::new() } else { manifest.side.encode_all([record])? };
+        let mut side = Vec::new();
+        let mut side_time = None;
+        let basis = match self.join.as_ref().map(|join| join.find(record)).transpose()? {
+            _ if self.args.without_side => Basis::SideMissing,
+            None => manifest.side.encode(record, &mut side).map(|()| Basis::Both)?,
+            Some(Lookup::Found(row, time)) => {
+                side_time = time;
+                manifest.side.encode(&row, &mut side).map(|()| Basis::Both)?
+            }
+            Some(Lookup::Lacking(shortfall)) => shortfall.into(),
+        };
         let suspect = manifest.x.encode_and_judge(record, &mut self.pending.x)?;
         self.pending.side.extend(side);
-        self.pending.about.push(About { key, time, suspect });
+        self.pending.about.push(About { key, time, basis, side_time, suspect });
         Ok(())
     }
 
@@ -84,14 +106,19 @@ impl Predictor {
         let manifest = self.bundle.manifest();
         let codes = self.encoder.codes(&x, self.rung)?;
         let tables = self.decoder.side_tables(&side)?;
-        let codes = codes.chunks(manifest.quantiser.bytes(self.rung)).enumerate();
-        let samples =
-            codes.map(|(at, code)| Ok((manifest.quantiser.code(code, self.rung)?, tables.get(at))));
+        let mut tables = tables.iter();
+        let codes = codes.chunks(manifest.quantiser.bytes(self.rung));
+        let samples = codes.zip(&about).map(|(code, about)| {
+            let table = if about.basis == Basis::Both { tables.next() } else { None };
+            Ok((manifest.quantiser.code(code, self.rung)?, table))
+        });
         let posteriors = self.decoder.decode(&samples.collect::<Result<Vec<_>>>()?)?;
 
         let labels = manifest.labels.values();
         let mut lines = Vec::new();
-        for (posterior, About { key, time, suspect }) in posteriors.iter().zip(&about) {
+        for (posterior, About { key, time, basis, side_time, suspect }) in
+            posteriors.iter().zip(&about)
+        {
             let (label, confidence) = posterior.best();
             let line = ResultLine {
                 device: DEVICE,
@@ -103,7 +130,7 @@ impl Predictor {
                 label: Some(&labels[label]),
                 confidence: Some(confidence),
                 k: self.rung.k(),
-                basis: if self.args.without_side { Basis::SideMissing } else { Basis::Both },
+                basis: *basis,
                 probabilities: self
                     .args
                     .probabilities
@@ -112,11 +139,32 @@ impl Predictor {
                 code: None,
                 cursor: None,
             };
-            line.write_with(Remarks::new(None, *suspect), &mut lines)?;
+            let estimate = manifest.estimate(posterior, self.rung.k(), *basis);
+            line.write_with(
+                Remarks::new(*side_time, *suspect).with_estimate(estimate),
+                &mut lines,
+            )?;
             self.answered += 1;
         }
         Ok(io::stdout().write_all(&lines)?)
     }
+}
+
+/// The side rows of `--side-data`, or for a window of them, those of the samples' own file.
+fn join(args: &Args, manifest: &Manifest, columns: &KeyColumns) -> Result<Option<Join>> {
+    let read = |path| Table::read_with(path, &args.read);
+    let window = manifest.details.side_window.clone().filter(|_| !args.without_side);
+    let Some(window) = window else {
+        let rows = args.side_data.as_deref().map(read).transpose()?;
+        let join = rows.map(|rows| Join::new(&rows, columns.clone(), args.side_max_age));
+        return Ok(join.transpose()?);
+    };
+    if args.side_data.is_none() && Reader::is_pipe(&args.data) {
+        let cause = "the bundle reads windows of side rows, so samples on a pipe need --side-data";
+        return Err(BadInput(cause.into()).into());
+    }
+    let rows = read(args.side_data.as_ref().unwrap_or(&args.data))?;
+    Ok(Some(Join::in_windows(&rows, columns.clone(), window.with_limits(None, args.side_max_age))?))
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -138,10 +186,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Some(sorted) => Box::new(sorted.into_iter().map(Ok)),
         None => Box::new(reader),
     };
+    let columns = KeyColumns { key: args.key.clone(), time: args.time.clone() };
     let mut predictor = Predictor {
         encoder: Encoder::new(&bundle, &runtime)?,
         decoder: Decoder::new(&bundle, &runtime)?,
-        columns: KeyColumns { key: args.key.clone(), time: args.time.clone() },
+        join: join(&args, manifest, &columns)?,
+        columns,
         pending: Pending::default(),
         answered: 0,
         bundle,

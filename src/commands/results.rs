@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use sidewire_data::Time;
-use sidewire_model::{Basis, Probabilities, Remarks, ResultLine};
+use sidewire_model::{Basis, Estimate, Probabilities, Remarks, ResultLine};
 use sidewire_proto::v1::{ListResultsRequest, StoredResult};
 use sidewire_service::{CloudOptions, delivery::suspect_from_number};
 
@@ -61,7 +61,10 @@ fn write(result: StoredResult, out: &mut Vec<u8>) -> Result<()> {
         cursor: Some(&result.cursor),
     };
     let side_time = result.side_time.and_then(Time::from_millis);
-    Ok(line.write_with(Remarks::new(side_time, suspect_from_number(result.suspect)), out)?)
+    let estimate =
+        result.estimate.map(|stored| Estimate::new(stored.value, stored.low, stored.high));
+    let remarks = Remarks::new(side_time, suspect_from_number(result.suspect));
+    Ok(line.write_with(remarks.with_estimate(estimate), out)?)
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {

@@ -81,7 +81,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let has_backbone = sweep.recipe.settings.backbone.is_some();
     let runtime = if has_backbone { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
 
-    let (task, mut samples) = args.task.task()?;
+    let (task, mut samples) = args.task.task(&mut sweep.recipe)?;
     let summary = sweep.run(&task, &samples.read(&args.test)?, &runtime, &meter, &args.out)?;
     output::table(&summary.table.header, summary.table.rows)?;
     output::text(format_args!(

@@ -43,8 +43,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Runtime::TRACT
     };
 
-    let (task, samples) = args.task.task()?;
-    recipe.max_gap = samples.max_gap();
+    let (task, _) = args.task.task(&mut recipe)?;
     let bundle = sidewire_learn::train_with(&task, &recipe, &runtime)?;
     bundle.save(&args.out)?;
     inspect::print(&bundle, args.json)

@@ -13,6 +13,7 @@ use std::{
 use serde_json::Value;
 
 mod process;
+pub(crate) mod sound;
 
 pub(crate) use process::{Outcome, Process, Server};
 

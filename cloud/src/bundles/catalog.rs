@@ -2,11 +2,14 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
-use sidewire_model::{Bundle, BundleId, Code, Decoder, Manifest, Posterior, SideTable};
-use sidewire_service::delivery::Origin;
+use sidewire_model::{Bundle, BundleId, Code, Decoder, Manifest, Posterior, Schema, SideTable};
+use sidewire_service::delivery::{Answer, Origin};
 use tokio::sync::watch;
 
 use crate::error::{Error, Result};
@@ -36,7 +39,9 @@ pub(crate) struct Served {
     pub(crate) labels: Arc<[String]>,
     /// One for each model thread.
     pub(crate) halves: Vec<Box<dyn CloudHalf>>,
-    /// The results stored with each label.
+    /// As [`Manifest::side_row`].
+    pub(crate) side_row: Schema,
+    /// The results stored with each label, or with a value nearest to each knot.
     pub(crate) label_counts: Vec<AtomicU64>,
 }
 
@@ -44,7 +49,18 @@ impl Served {
     pub(crate) fn new(bundle: Bundle, halves: Vec<Box<dyn CloudHalf>>) -> Self {
         let labels: Arc<[String]> = bundle.manifest().labels.values().into();
         let label_counts = labels.iter().map(|_| AtomicU64::default()).collect();
-        Self { origin: Origin::of(bundle.manifest()), bundle, labels, halves, label_counts }
+        let origin = Origin::of(bundle.manifest());
+        let side_row = bundle.manifest().side_row();
+        Self { origin, bundle, labels, halves, side_row, label_counts }
+    }
+
+    /// Counts a stored result.
+    pub(crate) fn count(&self, answer: &Answer) {
+        let label = match (&self.manifest().details.numeric, answer.estimate) {
+            (Some(numeric), Some(estimate)) => numeric.knots.nearest(estimate.value),
+            _ => answer.label as usize,
+        };
+        self.label_counts[label].fetch_add(1, Relaxed);
     }
 
     pub(crate) fn id(&self) -> BundleId {
@@ -102,6 +118,13 @@ impl Catalog {
             }
         };
         Ok(Arc::clone(found))
+    }
+
+    /// The most side rows that a served bundle reads for one sample.
+    pub(crate) fn longest_side_window(&self) -> usize {
+        let manifests = self.served.iter().map(|served| served.manifest());
+        let windows = manifests.filter_map(|manifest| manifest.details.side_window.as_ref());
+        windows.map(|window| window.length()).max().unwrap_or(1)
     }
 
     pub(crate) fn unknown(&self, name: String) -> Error {

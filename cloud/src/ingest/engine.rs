@@ -129,7 +129,7 @@ impl Engine {
             let sample = query.batch.sample(0, usual_key);
             if self.queue.holds_only(&permit)
                 && let Some(side) =
-                    self.sides.find_cached(query.served.id(), sample.key, sample.time)
+                    self.sides.find_cached(query.served.manifest(), sample.key, sample.time)
                 && let Some(decoded) = decode(&*query.served.halves[0], &[&query], &[side])?.pop()
             {
                 return Ok(decoded.answers);
@@ -235,7 +235,7 @@ fn decode(half: &dyn CloudHalf, queries: &[&Query], joined: &[Joined]) -> Result
         answers.probabilities.reserve_exact(batch.count() * served.labels.len());
         let mut worth_waiting = false;
         for (posterior, side) in answered.by_ref().take(batch.count()) {
-            answers.push(posterior, side.basis, side.side_time);
+            answers.push(served.manifest(), posterior, side.basis, side.side_time);
             worth_waiting |= side.worth_waiting;
         }
         Decoded { answers, worth_waiting }

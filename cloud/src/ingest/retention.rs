@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::writer::Writer;
 use crate::{
+    bundles::Bundles,
     error::Result,
-    store::{Expiry, Moment, Position},
+    store::{Expiry, Moment, Position, SideExpiry},
 };
 
 /// The store, as it was seen at some instant.
@@ -23,6 +24,8 @@ struct Sighting {
 
 pub(crate) struct Retention {
     writer: Writer,
+    /// Their windows say how many of a key's side rows one sample needs.
+    bundles: Bundles,
     results: Option<Duration>,
     side: Option<Duration>,
     first: Option<Sighting>,
@@ -35,8 +38,13 @@ fn millis(duration: Duration) -> i64 {
 }
 
 impl Retention {
-    pub(crate) fn new(writer: Writer, results: Option<Duration>, side: Option<Duration>) -> Self {
-        Self { writer, results, side, first: None, recent: VecDeque::new() }
+    pub(crate) fn new(
+        writer: Writer,
+        bundles: Bundles,
+        results: Option<Duration>,
+        side: Option<Duration>,
+    ) -> Self {
+        Self { writer, bundles, results, side, first: None, recent: VecDeque::new() }
     }
 
     /// The time between passes, if anything is ever to be deleted.
@@ -71,10 +79,11 @@ impl Retention {
         }
         if let Some(retention) = self.side {
             let before = now.saturating_sub(millis(retention)).max(0);
+            let expiry = SideExpiry { before, kept: self.bundles.catalog().longest_side_window() };
             let mut next = Some(String::new());
             while let Some(from) = next {
                 next =
-                    self.writer.with_store(move |store| store.expire_side(before, &from)).await?;
+                    self.writer.with_store(move |store| store.expire_side(expiry, &from)).await?;
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ fn check_row(row: &SideRow, catalog: &Catalog) -> Result<()> {
     check_name("key", &row.key)?;
     row.time.map(check_time).transpose()?;
     let record = Record::from_json(row.json.as_bytes(), &format!("the side row of {:?}", row.key))?;
-    let schemas = catalog.served.iter().map(|served| &served.manifest().side);
+    let schemas = catalog.served.iter().map(|served| &served.side_row);
     let mut outcome = Ok(());
     for schema in schemas.filter(|schema| !schema.fields.is_empty()) {
         outcome = schema.encode(&record, &mut Vec::new());

@@ -1,9 +1,6 @@
 //! The one way in for samples that are to be stored, whichever transport brought them.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use sidewire_service::delivery::{Answer, Answers, Batch, CODE_BYTES, Receipt, Source, Span};
 use tokio::time::{Instant, sleep};
@@ -233,9 +230,7 @@ impl Submitter {
         }
         if let Some(served) = catalog.get(answers.bundle).filter(|_| !answers.is_rejected()) {
             self.metrics.rung_samples(batch.codes.k).inc_by(count);
-            for answer in &answers.each {
-                served.label_counts[answer.label as usize].fetch_add(1, Relaxed);
-            }
+            answers.each.iter().for_each(|answer| served.count(answer));
         }
     }
 }

@@ -93,7 +93,13 @@ impl Model {
             _ => Basis::Both,
         };
         let label = label(bundle, name, fresh.map(|(_, &value)| value));
-        Answer { basis, label, confidence: 1.0, side_time: fresh.map(|((_, at), _)| *at) }
+        Answer {
+            basis,
+            label,
+            confidence: 1.0,
+            estimate: None,
+            side_time: fresh.map(|((_, at), _)| *at),
+        }
     }
 
     /// Promises 1 and 4, of a receipt that the cloud has just given for `batch`.

@@ -165,6 +165,12 @@ async fn serve(options: Options) -> Result<()> {
     };
     let routers = Routers::new(service, status)?;
 
+    let retention = Retention::new(
+        core.writer.clone(),
+        bundles.clone(),
+        options.results_retention,
+        options.side_retention,
+    );
     let reloader = Reloader {
         loader,
         bundles,
@@ -175,8 +181,6 @@ async fn serve(options: Options) -> Result<()> {
         certificates: Watched::default(),
         metrics: Arc::clone(&metrics),
     };
-    let retention =
-        Retention::new(core.writer.clone(), options.results_retention, options.side_retention);
     let health = routers.health;
     Upkeep { reloader, rate, readiness, health, retention, late_answers: core.late_answers }
         .start()?;

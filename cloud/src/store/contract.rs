@@ -46,6 +46,22 @@ pub(crate) struct Found {
     pub(crate) until: i64,
 }
 
+/// A side row that has a time.
+#[derive(Debug, PartialEq)]
+pub(crate) struct TimedRow {
+    pub(crate) time: i64,
+    pub(crate) json: String,
+}
+
+/// The side rows that are old enough to delete.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SideExpiry {
+    /// No sample before this time needs its S any more.
+    pub(crate) before: i64,
+    /// A sample at that time needs its key's last so many rows, which is at least 1.
+    pub(crate) kept: usize,
+}
+
 /// The side rows that other processes have written since some version.
 pub(crate) struct Changes {
     pub(crate) version: u64,
@@ -96,6 +112,9 @@ pub(crate) trait Store: Send {
     /// Each key's latest row at or before the time.
     fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>>;
 
+    /// The key's last `count` rows with a time before `time`, oldest first.
+    fn rows_before(&mut self, key: &str, time: i64, count: usize) -> Result<Vec<TimedRow>>;
+
     /// What other processes may have written since the version `seen`.
     fn changes(&mut self, seen: Option<u64>) -> Result<Changes>;
 
@@ -129,7 +148,7 @@ pub(crate) trait Store: Send {
     /// go on from, if more may be left. It works on a full store.
     fn expire_results(&mut self, expiry: Expiry, from: Position) -> Result<Option<Position>>;
 
-    /// Deletes a few side rows that were replaced before a time. Start `from` the empty string,
-    /// and go on from what is returned. It works on a full store.
-    fn expire_side(&mut self, before: i64, from: &str) -> Result<Option<String>>;
+    /// Deletes a few expired side rows. Start `from` the empty string, and go on from what is
+    /// returned. It works on a full store.
+    fn expire_side(&mut self, expiry: SideExpiry, from: &str) -> Result<Option<String>>;
 }

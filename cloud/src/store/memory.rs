@@ -13,7 +13,9 @@ use sidewire_service::{
 };
 
 use super::{
-    contract::{ALWAYS, Awaiting, Changes, Expiry, Found, Moment, SideRow, Store},
+    contract::{
+        ALWAYS, Awaiting, Changes, Expiry, Found, Moment, SideExpiry, SideRow, Store, TimedRow,
+    },
     ledger::{Admission, Ledger},
     page::{Cursor, Page, PageBuilder, PageQuery, Position},
     run::{Run, StoredResult},
@@ -126,6 +128,16 @@ impl Store for Memory {
         Ok(wanted.iter().map(find).collect())
     }
 
+    fn rows_before(&mut self, key: &str, time: i64, count: usize) -> Result<Vec<TimedRow>> {
+        let server = self.server();
+        let earlier = server.contents.side.get(key).into_iter().flat_map(|rows| rows.range(..time));
+        let last = earlier.filter(|&(&time, _)| time != ALWAYS).rev().take(count);
+        let mut rows: Vec<_> =
+            last.map(|(&time, json)| TimedRow { time, json: json.clone() }).collect();
+        rows.reverse();
+        Ok(rows)
+    }
+
     fn changes(&mut self, seen: Option<u64>) -> Result<Changes> {
         let version = self.server().version;
         Ok(Changes { version, keys: (seen == Some(version)).then(Vec::new) })
@@ -218,10 +230,14 @@ impl Store for Memory {
         Ok(None)
     }
 
-    fn expire_side(&mut self, before: i64, _: &str) -> Result<Option<String>> {
+    fn expire_side(
+        &mut self,
+        SideExpiry { before, kept }: SideExpiry,
+        _: &str,
+    ) -> Result<Option<String>> {
         for rows in self.server().contents.side.values_mut() {
-            if let Some((&in_force, _)) = rows.range(..=before).next_back() {
-                rows.retain(|&time, _| time >= in_force);
+            if let Some((&oldest_kept, _)) = rows.range(..=before).nth_back(kept - 1) {
+                rows.retain(|&time, _| time >= oldest_kept);
             }
         }
         Ok(None)

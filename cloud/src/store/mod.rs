@@ -13,7 +13,9 @@ mod sqlite;
 mod tests;
 
 pub(crate) use address::Address;
-pub(crate) use contract::{ALWAYS, Awaiting, Changes, Expiry, Moment, SideRow, Store};
+pub(crate) use contract::{
+    ALWAYS, Awaiting, Changes, Expiry, Found, Moment, SideExpiry, SideRow, Store,
+};
 pub(crate) use ledger::{Admission, Ledger};
 pub(crate) use page::{Page, PageQuery, Position};
 pub(crate) use run::{Run, StoredResult};

@@ -68,7 +68,7 @@ impl Run {
 
     /// About the bytes that it takes in a store.
     pub(super) fn bytes(&self) -> usize {
-        let answer = 16 + 6 * self.answers.labels.len().min(KEPT_LABELS);
+        let answer = 40 + 6 * self.answers.labels.len().min(KEPT_LABELS);
         let names = self.source.device.len() + self.usual_key.len() + self.batch.key_bytes();
         128 + names + self.batch.codes.bytes.len() + self.batch.count() * answer
     }

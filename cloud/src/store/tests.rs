@@ -11,8 +11,8 @@ use sidewire_model::{Basis, BundleId, Posterior, Suspect};
 use sidewire_service::delivery::{Answer, Answers, Batch, BootId, Codes, Origin, Source};
 
 use super::{
-    ALWAYS, Address, Admission, Expiry, Ledger, PageQuery, Position, Run, SideRow, Store,
-    StoredResult, contract::Found, memory::Memory, run::KEPT_LABELS,
+    ALWAYS, Address, Admission, Expiry, Ledger, PageQuery, Position, Run, SideExpiry, SideRow,
+    Store, StoredResult, contract::Found, memory::Memory, run::KEPT_LABELS,
 };
 
 struct Server(Child);
@@ -74,7 +74,16 @@ fn run_with(source: Source, seqs: Range<u64>, posterior: &Posterior) -> Run {
     };
     let labels = (0..posterior.0.len()).map(|label| format!("é \"{label}\"")).collect();
     let mut answers = Answers::new(seqs.start, 2, BundleId(9), labels);
-    seqs.for_each(|_| answers.push(posterior, Basis::Both, Some(-4)));
+    let (label, confidence) = posterior.best();
+    let answer = Answer {
+        basis: Basis::Both,
+        label: label as u32,
+        confidence,
+        estimate: None,
+        side_time: Some(-4),
+    };
+    answers.each = vec![answer; count];
+    answers.probabilities = posterior.0.repeat(count);
     let usual_key = "'; DROP TABLE runs; --".into();
     Run { source, usual_key, batch, answers, awaits_bundle: false, follows: None }
 }
@@ -247,12 +256,19 @@ fn the_as_of_join_matches_a_naive_model_in_any_order_of_arrival() {
                     .unwrap_or(i64::MAX),
             };
             assert_eq!(store.as_of(&[(key, now)]).unwrap(), [expected]);
+
+            let earlier =
+                own().filter_map(|row| Some((row.time.filter(|&time| time < now)?, &*row.json)));
+            let earlier = Vec::from_iter(std::collections::BTreeMap::from_iter(earlier));
+            let found = store.rows_before(key, now, 3).unwrap();
+            let found: Vec<_> = found.iter().map(|row| (row.time, &*row.json)).collect();
+            assert_eq!(found, earlier[earlier.len().saturating_sub(3)..]);
         }
     });
 }
 
 #[test]
-fn side_retention_takes_small_steps_and_keeps_the_row_in_force() {
+fn side_retention_takes_small_steps_and_keeps_the_window_in_force() {
     with_each_kind(|open| {
         let store = &mut *open("store").connect().unwrap();
         let history = (0..5000).map(|time| side("k", Some(time), format!("{time:100}")));
@@ -262,14 +278,14 @@ fn side_retention_takes_small_steps_and_keeps_the_row_in_force() {
         let mut steps = 0;
         let mut next = Some(String::new());
         while let Some(from) = next {
-            next = store.expire_side(4500, &from).unwrap();
+            next = store.expire_side(SideExpiry { before: 4500, kept: 3 }, &from).unwrap();
             steps += 1;
         }
         assert!(steps > 3, "{steps}");
-        let found = store.as_of(&[("k", 4499), ("k", 4500), ("k", 4501), ("j", 0)]).unwrap();
+        let found = store.as_of(&[("k", 4497), ("k", 4498), ("k", 4501), ("j", 0)]).unwrap();
         let found: Vec<_> =
             found.iter().map(|found| found.json.as_deref().map(str::trim)).collect();
-        assert_eq!(found, [None, Some("4500"), Some("4501"), Some("4")]);
+        assert_eq!(found, [None, Some("4498"), Some("4501"), Some("4")]);
     });
 }
 

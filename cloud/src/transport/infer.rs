@@ -10,7 +10,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use sidewire_data::Time;
-use sidewire_model::{Basis, BundleId, Probabilities, Suspect};
+use sidewire_model::{Basis, BundleId, Estimate, Probabilities, Suspect};
 use sidewire_service::delivery::Answers;
 use tokio_util::sync::CancellationToken;
 
@@ -71,8 +71,12 @@ struct CodeLine {
 #[derive(Serialize)]
 struct AnswerLine<'a> {
     bundle: BundleId,
+    #[serde(skip_serializing_if = "Option::is_none")]
     label: Option<&'a str>,
-    confidence: f32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confidence: Option<f32>,
+    #[serde(flatten)]
+    estimate: Option<Estimate>,
     k: u32,
     basis: Basis,
     probabilities: Probabilities<'a>,
@@ -103,12 +107,14 @@ pub(super) async fn code_line(
 
     let served = answering.bundles.catalog().named(&line.bundle)?;
     let answers = answering.answer(&caller, served, call).await?;
+    let answer = answers.each[0];
     let line = AnswerLine {
         bundle: answers.bundle,
         label: answers.label(0),
-        confidence: answers.each[0].confidence,
+        confidence: answer.has_label().then_some(answer.confidence),
+        estimate: answer.estimate,
         k: answers.k,
-        basis: answers.each[0].basis,
+        basis: answer.basis,
         probabilities: Probabilities(&answers.labels, &answers.probabilities),
         suspect: line.suspect,
     };

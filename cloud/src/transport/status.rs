@@ -19,7 +19,7 @@ use crate::{
 };
 
 const DEVICES_SHOWN: usize = 200;
-const LABELS_SHOWN: usize = 30;
+const LABELS_SHOWN: usize = 32;
 
 /// The parts that the page and the metrics show.
 pub(crate) struct Status {
@@ -43,14 +43,16 @@ struct Page {
 }
 
 impl Page {
-    /// The commonest labels, each with its count and percentage.
+    /// The commonest labels, or a number's knots in order, each with its count and percentage.
     fn mix<'a>(&self, served: &'a Served) -> Vec<(&'a String, u64, f64)> {
         let mut counts: Vec<_> = served
             .labels
             .iter()
             .zip(served.label_counts.iter().map(|count| count.load(Relaxed)))
             .collect();
-        counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        if served.manifest().details.numeric.is_none() {
+            counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        }
         let total = counts.iter().map(|(_, count)| count).sum::<u64>().max(1) as f64;
         counts
             .into_iter()

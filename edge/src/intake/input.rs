@@ -33,7 +33,10 @@ impl Input {
         model: &Model,
         stop: &CancellationToken,
     ) -> anyhow::Result<Self> {
-        let reader = sidewire_service::open_input(path, &options.read, stop)?;
+        let reader = match model.pcm(options)? {
+            Some(pcm) => sidewire_service::open_pcm(path, pcm, &options.read, stop)?,
+            None => sidewire_service::open_input(path, &options.read, stop)?,
+        };
         let growing = Reader::can_grow(path, &options.read).then(|| path.to_owned());
         let writer = move || growing.as_deref().map_or(Writer::Finished, Writer::of);
         let mut input = Self::new(reader, options, model, writer)?;
@@ -59,7 +62,8 @@ impl Input {
             used()
                 .any(|name| last.contains(name) || name.split(',').any(|half| last.contains(half)))
         };
-        let last_cells = LastCells::new(last_column.filter(is_used).cloned());
+        let last_cells =
+            LastCells::new(last_column.filter(is_used).filter(|_| options.pcm.is_none()).cloned());
 
         let windows = model.window(options)?.map(|shape| {
             let by_key = columns.key.iter().cloned().collect();

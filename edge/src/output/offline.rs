@@ -59,7 +59,7 @@ impl Offline<'_> {
         let labels = Arc::clone(&model.legend.labels);
         let mut answers = Answers::new(batch.first_seq, batch.codes.k, model.origin.bundle, labels);
         for posterior in head.decode(codes.collect::<Result<Vec<_>, _>>()?)? {
-            answers.push(&posterior, Basis::Offline, None);
+            answers.push(&model.manifest, &posterior, Basis::Offline, None);
         }
         let device = printer.device();
         Ok(batch.samples(&device).try_for_each(|sample| printer.add(sample, epoch, &answers))?)

@@ -85,7 +85,7 @@ impl Printer {
         };
         self.metrics.answered(answer.basis, 1);
         let remarks = Remarks::new(answer.side_time.and_then(Time::from_millis), sample.suspect);
-        line.write_with(remarks, &mut self.lines)
+        line.write_with(remarks.with_estimate(answer.estimate), &mut self.lines)
     }
 
     /// Returns once the lines are written, or at once if the output has failed.

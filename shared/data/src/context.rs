@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub(crate) struct FileContext {
     pub(crate) name: String,
-    /// Image paths are relative to this.
+    /// The paths of images and sounds are relative to this.
     pub(crate) directory: Option<PathBuf>,
     pub(crate) columns: Columns,
     /// Each record lists its own columns, as in JSON, and may leave an empty one out.
@@ -29,6 +29,8 @@ pub(crate) struct FileContext {
     pub(crate) missing: MissingValues,
     pub(crate) times: Arc<TimeReader>,
     pub(crate) memory_limit: Option<ByteSize>,
+    /// The file is raw PCM at this rate, so its arrays are sound from -1 to 1.
+    pub(crate) pcm_rate: Option<u32>,
 }
 
 impl FileContext {

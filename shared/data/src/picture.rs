@@ -1,6 +1,6 @@
-//! Cells that name files.
+//! Cells that name images.
 
-use std::{io::Cursor, path::PathBuf};
+use std::io::Cursor;
 
 use image::{
     DynamicImage, ImageDecoder, ImageFormat, ImageReader, imageops::FilterType,
@@ -10,15 +10,9 @@ use image::{
 use crate::{
     cell::Cell,
     error::{Error, Result, quote},
-    value::{Array, Value},
+    value::Array,
 };
 
-const READABLE: [&str; 3] = ["png", "jpg", "jpeg"];
-/// Endings that make text a path even where no such file is found.
-const UNREADABLE: [&str; 22] = [
-    "tif", "tiff", "bmp", "gif", "webp", "heic", "avif", "pgm", "ppm", "dcm", "dng", "wav", "flac",
-    "ogg", "mp3", "m4a", "mp4", "avi", "mov", "npy", "mat", "h5",
-];
 const WHITE: f32 = 255.0;
 
 /// What an image file is like, the right way up.
@@ -53,44 +47,13 @@ fn jpeg_is_whole(bytes: &[u8]) -> bool {
 }
 
 impl Cell<'_> {
-    fn has_ending(&self, endings: &[&str]) -> bool {
-        let Value::Text(text) = self.value else { return false };
-        let ending = text.rsplit_once('.').map_or("", |(_, ending)| ending);
-        endings.iter().any(|known| ending.eq_ignore_ascii_case(known))
-    }
-
-    /// Whether the cell is the path of a PNG or JPEG file.
-    pub fn is_image_path(&self) -> bool {
-        self.has_ending(&READABLE)
-    }
-
-    /// Whether the cell is the path of a file of any kind.
-    pub fn is_path(&self) -> bool {
-        let Value::Text(text) = self.value else { return false };
-        let exists = || text.contains(['.', '/']) && self.path().is_ok_and(|path| path.is_file());
-        self.is_image_path() || self.has_ending(&UNREADABLE) || exists()
-    }
-
-    fn path(&self) -> Result<PathBuf> {
-        match (self.value, &self.record.context.directory) {
-            (Value::Text(name), Some(directory)) => Ok(directory.join(&**name)),
-            _ => Err(self.error("expected the image's pixels, found a path")),
-        }
-    }
-
     fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
         let name = self.text().ok().flatten().unwrap_or_default();
         self.error(format!("expected a PNG or JPEG image at {}: {cause}", quote(&name)))
     }
 
     fn decoder(&self) -> Result<impl ImageDecoder + use<>> {
-        let path = self.path()?;
-        let file = path.metadata().map_err(|error| self.unreadable(error))?;
-        if !file.is_file() {
-            return Err(self.unreadable("it is not a file"));
-        }
-        self.record.check_memory(file.len())?;
-        let bytes = std::fs::read(path).map_err(|error| self.unreadable(error))?;
+        let bytes = self.file_bytes(|cause| self.unreadable(cause))?;
         let format = image::guess_format(&bytes).map_err(|error| self.unreadable(error))?;
         if format == ImageFormat::Jpeg && !jpeg_is_whole(&bytes) {
             return Err(self.unreadable("the file is cut short"));

@@ -13,6 +13,7 @@ use crate::{
     error::{Error, Result},
     formats::{
         self, Opened,
+        pcm::Pcm,
         text::{Arrival, decoded},
     },
     options::{Format, InputOptions, ReadOptions},
@@ -25,6 +26,10 @@ type Bytes = Box<dyn Read + Send>;
 pub fn read_text(path: &Path) -> Result<String> {
     let text = File::open(path).and_then(|file| io::read_to_string(decoded(Box::new(file))));
     text.map_err(|error| Error::new(path.display(), error))
+}
+
+fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 fn has_ending(path: &Path, ending: &str) -> bool {
@@ -62,6 +67,21 @@ impl Reader {
         Self::start(path, options, false, Some(Box::new(bytes)))
     }
 
+    /// The clips in raw PCM, with the bytes of `path` coming from `bytes`.
+    pub fn open_pcm(
+        path: &Path,
+        bytes: impl Read + Send + 'static,
+        pcm: Pcm,
+        options: &InputOptions,
+    ) -> Self {
+        let name = name_of(path);
+        let live = Self::is_pipe(path);
+        let opened =
+            formats::pcm::open(Box::new(bytes), FileContext::new(&name, path, options), pcm);
+        let bad_rows = options.bad_rows.unwrap_or(if live { BadRows::Skip } else { BadRows::Stop });
+        Self { name, opened, live, bad_rows }
+    }
+
     /// The caller keeps every record, so the memory limit applies at once.
     pub(crate) fn for_a_table(path: &Path, options: &InputOptions) -> Result<Self> {
         Self::start(path, options, true, None)
@@ -87,7 +107,7 @@ impl Reader {
         bytes: Option<Bytes>,
     ) -> Result<Self> {
         let piped = path == Path::new("-");
-        let name = if piped { "standard input".to_owned() } else { path.display().to_string() };
+        let name = name_of(path);
         let context = FileContext::new(&name, path, options);
         let live = Self::is_pipe(path);
         let arrival =

@@ -133,6 +133,17 @@ impl Record {
         })
     }
 
+    /// Gives `column` this value. A JSON record that had left the column out gains it.
+    pub(crate) fn set(&mut self, column: &str, value: Value) -> Result<()> {
+        if !self.columns().contains(column) {
+            Arc::make_mut(&mut self.context).columns.merge(&Columns::new([column]));
+        }
+        let index = self.columns().position(column).map_err(|cause| Error::new(&self, cause))?;
+        self.values.resize(self.values.len().max(index + 1), Value::Missing);
+        self.values[index] = value;
+        Ok(())
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         let cells = self.values.iter().map(|value| size_of::<Value>() + value.heap_bytes());
         size_of::<Self>() + cells.sum::<usize>()

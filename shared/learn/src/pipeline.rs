@@ -55,8 +55,9 @@ impl Pipeline {
         settings: &Settings,
         pretrained: Option<Pretrained<'_>>,
     ) -> Result<Self> {
+        let outputs = if data.target.number.is_some() { "knots" } else { "classes" };
         tracing::info!(
-            "{} classes; {} samples to train on; {} held out: {}",
+            "{} {outputs}; {} samples to train on; {} held out: {}",
             data.target.outputs(),
             data.split.train.samples(),
             data.split.held_out.samples(),

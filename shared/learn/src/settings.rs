@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use serde::Deserialize;
-use sidewire_data::limits;
+use sidewire_data::{SideWindow, limits};
 use sidewire_model::{Bits, Objective, TrainingObjective};
 
 use crate::error::{Error, Result};
@@ -141,6 +141,16 @@ pub struct Recipe {
     pub key: Option<String>,
     /// The longest pause that the task's windows could span. The bundle remembers it.
     pub max_gap: Option<Duration>,
+    /// How the task's S was made from windows of side rows, if it was. The bundle remembers it.
+    pub side_window: Option<SideWindow>,
+    /// The task's label is a number to predict, and no class.
+    pub is_numeric: bool,
+    /// Long arrays are sound at this rate, and sound files are resampled to it.
+    pub sample_rate: Option<u32>,
+    /// How much of each sound is heard.
+    pub clip: Option<Duration>,
+    /// Columns of long arrays that are separate numbers, not sound.
+    pub vector: Option<String>,
 }
 
 impl From<Settings> for Recipe {
@@ -151,6 +161,11 @@ impl From<Settings> for Recipe {
             time: None,
             key: None,
             max_gap: None,
+            side_window: None,
+            is_numeric: false,
+            sample_rate: None,
+            clip: None,
+            vector: None,
         }
     }
 }

@@ -12,6 +12,7 @@ mod expected;
 mod id;
 mod line;
 mod manifest;
+mod numeric;
 mod runtime;
 mod schema;
 
@@ -26,5 +27,6 @@ pub use line::{Basis, Probabilities, Remarks, ResultLine, Suspect};
 pub use manifest::{
     Description, Details, Manifest, Objective, RungScore, Scores, TrainingObjective,
 };
+pub use numeric::{Errors, Estimate, Knot, Knots, Numeric, RungError, Tails};
 pub use runtime::{Graph, Runtime, RuntimeKind, RuntimeOptions};
 pub use schema::{Field, Kind, Schema};

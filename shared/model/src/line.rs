@@ -3,18 +3,18 @@
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize, Serializer};
-use sidewire_data::Time;
+use sidewire_data::{Shortfall, Time};
 
-use crate::BundleId;
+use crate::{BundleId, Estimate};
 
 /// What an answer rests on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Basis {
     /// The code and S, or all that a bundle without S has.
     Both,
-    /// The code alone: the key has no side row at the sample's time.
+    /// The code alone: the key has no side row at the sample's time, or too few for a window.
     SideMissing,
-    /// The code alone: the side row is too old.
+    /// The code alone: the side row is too old, or its window would span a gap.
     SideStale,
     /// The code alone, on the device: the cloud is late, and its answer follows.
     Offline,
@@ -32,6 +32,12 @@ impl Basis {
             Self::Offline => "offline",
             Self::Rejected => "rejected",
         }
+    }
+}
+
+impl From<Shortfall> for Basis {
+    fn from(shortfall: Shortfall) -> Self {
+        if shortfall == Shortfall::Stale { Self::SideStale } else { Self::SideMissing }
     }
 }
 
@@ -72,6 +78,9 @@ impl Serialize for Suspect {
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 #[non_exhaustive]
 pub struct Remarks {
+    /// The answer, where the bundle predicts a number. The line then has no label or confidence.
+    #[serde(flatten)]
+    pub estimate: Option<Estimate>,
     /// The time of the side row that was used, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side_time: Option<Time>,
@@ -83,7 +92,13 @@ pub struct Remarks {
 impl Remarks {
     /// Remarks with these fields, and no others.
     pub fn new(side_time: Option<Time>, suspect: Option<Suspect>) -> Self {
-        Self { side_time, suspect }
+        Self { estimate: None, side_time, suspect }
+    }
+
+    /// The same, for a line whose answer may be a number.
+    #[must_use]
+    pub fn with_estimate(self, estimate: Option<Estimate>) -> Self {
+        Self { estimate, ..self }
     }
 }
 
@@ -151,7 +166,9 @@ impl ResultLine<'_> {
             #[serde(flatten)]
             remarks: Remarks,
         }
-        serde_json::to_writer(&mut *out, &Whole { line: self, remarks })?;
+        let unlabelled = ResultLine { label: None, confidence: None, ..self.clone() };
+        let line = if remarks.estimate.is_some() { &unlabelled } else { self };
+        serde_json::to_writer(&mut *out, &Whole { line, remarks })?;
         out.write_all(b"\n")
     }
 }

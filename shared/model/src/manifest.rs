@@ -4,20 +4,31 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sidewire_data::{Vocabulary, WindowShape, Windows, limits};
+use sidewire_data::{SideWindow, Vocabulary, WindowShape, Windows, limits};
 
-use crate::{BundleId, EncoderId, Error, Field, Quantiser, Result, Schema, id::hash_of};
+use crate::{
+    Basis, BundleId, EncoderId, Error, Estimate, Field, Kind, Numeric, Posterior, Quantiser,
+    Result, Schema, id::hash_of,
+};
 
 /// The newest bundle format that this program reads.
 const FORMAT_VERSION: u32 = 2;
 
 /// A bundle has the oldest format whose readers all read its columns right, so that devices which
 /// have not been upgraded can take most new bundles.
-fn format_version_of(description: &Description) -> u32 {
+fn format_version_of(description: &Description, details: &Details) -> u32 {
     let mut fields = description.x.fields.iter().chain(&description.side.fields);
-    let is_newer =
-        |field: &Field| !field.missing.is_empty() || field.unit.is_some() || field.clock.is_some();
-    if fields.any(is_newer) { 2 } else { 1 }
+    let has_newer_field = fields.any(|field: &Field| {
+        !field.missing.is_empty()
+            || field.unit.is_some()
+            || field.clock.is_some()
+            || field.sound.is_some()
+    });
+    if has_newer_field || details.numeric.is_some() || details.side_window.is_some() {
+        2
+    } else {
+        1
+    }
 }
 
 /// Which rule the head applies. [`TrainingObjective`] says how the halves were trained.
@@ -84,6 +95,12 @@ pub struct Details {
     pub x_extractors: Vec<String>,
     /// What first reads each column of S.
     pub side_extractors: Vec<String>,
+    /// The target, if it is a number. The description's scores then have no rungs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub numeric: Option<Numeric>,
+    /// How side rows become windows, if they do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub side_window: Option<SideWindow>,
 }
 
 /// How well one rung does on labelled rows.
@@ -182,7 +199,7 @@ impl Manifest {
     ) -> Result<String> {
         let files = files.iter().map(|(name, bytes)| (name.clone(), digest(bytes))).collect();
         let manifest = Self {
-            format_version: format_version_of(&description),
+            format_version: format_version_of(&description, &details),
             id: BundleId(0),
             description,
             details,
@@ -217,10 +234,44 @@ impl Manifest {
         if !(1..=limits::K).contains(&manifest.quantiser.k)
             || !(2..=limits::CLASSES).contains(&manifest.labels.values().len())
             || manifest.window.is_some_and(|window| window.length == 0 || window.hop == 0)
+            || !manifest.details_fit()
         {
-            return Err(damaged(&"its k, labels or window are outside the limits"));
+            return Err(damaged(&"its k, labels, windows or clips are outside the limits"));
         }
         Ok(manifest)
+    }
+
+    fn details_fit(&self) -> bool {
+        let Details { numeric, side_window, .. } = &self.details;
+        let labels = self.labels.values().len();
+        let mut clips =
+            self.x.fields.iter().chain(&self.side.fields).filter_map(|field| field.sound);
+        numeric.as_ref().is_none_or(|numeric| numeric.knots.each().len() == labels)
+            && side_window
+                .as_ref()
+                .is_none_or(|window| (2..=limits::SIDE_WINDOW).contains(&window.length()))
+            && clips.all(|clip| {
+                limits::SAMPLE_RATES.contains(&clip.rate)
+                    && limits::CLIP_SAMPLES.contains(&clip.length)
+            })
+    }
+
+    /// The answer that `posterior` gives, if the bundle predicts a number. It came from `k` features.
+    pub fn estimate(&self, posterior: &Posterior, k: usize, basis: Basis) -> Option<Estimate> {
+        Some(self.details.numeric.as_ref()?.estimate(posterior, k, basis == Basis::Both))
+    }
+
+    /// The columns of one side row. Where S is a window of them, each has one reading of it.
+    pub fn side_row(&self) -> Schema {
+        let mut row = self.side.clone();
+        for channel in self.details.side_window.iter().flat_map(SideWindow::channels) {
+            for field in row.fields.iter_mut().filter(|field| field.column == channel.column) {
+                field.kind = Kind::Number;
+                field.unit.clone_from(&channel.unit);
+                field.optional = channel.optional;
+            }
+        }
+        row
     }
 
     /// How the halves were trained.
@@ -249,12 +300,16 @@ impl Manifest {
         // Spools and stores hold encoder ids, so this text never changes for an existing bundle.
         let columns: Vec<_> =
             self.x.fields.iter().map(|field| (&field.column, &field.kind)).collect();
-        let parts = serde_json::json!({
+        let mut parts = serde_json::json!({
             "graph": self.files.get("edge.onnx"),
             "columns": columns,
             "k": self.quantiser.k,
             "bits": self.quantiser.bits,
         });
+        let clips: Vec<_> = self.x.fields.iter().filter_map(|field| field.sound).collect();
+        if !clips.is_empty() {
+            parts["clips"] = serde_json::json!(clips);
+        }
         EncoderId(hash_of(&parts.to_string()))
     }
 

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, f32::consts::TAU, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
-use sidewire_data::{Array, Cell, MissingValues, Record, Result, Vocabulary, WallClock, Zone};
+use sidewire_data::{
+    Array, Cell, ClipShape, MissingValues, Record, Result, Vocabulary, WallClock, Zone,
+};
 
 use crate::{Expected, Suspect};
 
@@ -82,6 +84,9 @@ pub struct Field {
     /// The column holds times, and its array is their hour and weekday in this zone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock: Option<Zone>,
+    /// The column holds sound, and its array is a clip of this shape.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sound: Option<ClipShape>,
     #[serde(skip)]
     warned: OnceLock<()>,
 }
@@ -97,6 +102,7 @@ impl Field {
             missing: MissingValues::default(),
             unit: None,
             clock: None,
+            sound: None,
             warned: OnceLock::new(),
         }
     }
@@ -106,6 +112,14 @@ impl Field {
         Self {
             clock: Some(zone),
             ..Self::new(column, Kind::Array { shape: vec![CLOCK_WIDTH] }, optional)
+        }
+    }
+
+    /// A field for a column of sounds.
+    pub fn of_sounds(column: &str, clip: ClipShape, optional: bool) -> Self {
+        Self {
+            sound: Some(clip),
+            ..Self::new(column, Kind::Array { shape: vec![clip.length] }, optional)
         }
     }
 
@@ -154,6 +168,8 @@ impl Field {
     fn judge(&self, record: &Record, values: &[f32]) -> Option<Suspect> {
         let is_missing = match self.kind {
             Kind::Number => values[0].is_nan(),
+            // A dead microphone.
+            _ if self.sound.is_some() => values.iter().all(|&sample| sample == 0.0),
             // A missing category is encoded as an unseen one, and a missing set as an empty one.
             Kind::Category { .. } | Kind::Set { .. } if values[0] == 0.0 => {
                 self.cell(record).is_ok_and(|cell| cell.is_missing())
@@ -171,6 +187,13 @@ impl Field {
         let end = out.len() + self.width();
         if let Some(zone) = &self.clock {
             out.extend(cell.wall_clock(zone)?.map_or([f32::NAN; CLOCK_WIDTH], clock_numbers));
+            out.resize(end, 0.0);
+            return Ok(());
+        }
+        if let Some(clip) = self.sound {
+            if !(self.optional && cell.is_missing()) {
+                out.extend(cell.sound(clip)?);
+            }
             out.resize(end, 0.0);
             return Ok(());
         }
@@ -295,7 +318,7 @@ impl Schema {
         Ok(rows)
     }
 
-    /// A cell as JSON that any machine reads alike: plain numbers, and pixels for a path.
+    /// A cell as JSON that any machine reads alike: plain numbers, and pixels or samples for a path.
     pub fn portable(&self, cell: Cell<'_>) -> Result<serde_json::Value> {
         let field =
             self.fields.iter().find(|field| field.column.eq_ignore_ascii_case(cell.column()));
@@ -308,6 +331,10 @@ impl Schema {
             } else {
                 cell.to_json()
             });
+        }
+        if let Some(clip) = field.sound.filter(|_| !cell.is_missing()) {
+            let values = cell.sound(clip)?.iter().map(|sample| sample * clip.full_scale).collect();
+            return Ok(Array { shape: vec![clip.length], values }.to_json());
         }
         Ok(match &field.kind {
             Kind::Number => cell.number_in(field.unit.as_deref())?.into(),

@@ -23,7 +23,7 @@ pub mod delivery;
 pub mod wire;
 #[doc(hidden)]
 pub use {
-    pipe::open_input,
+    pipe::{open_input, open_pcm},
     program::{Unfinished, lock},
     tls_advice::tls_advice,
 };

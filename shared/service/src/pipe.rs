@@ -13,7 +13,7 @@ use rustix::{
     fs::{Mode, OFlags},
     io::Errno,
 };
-use sidewire_data::{Error, InputOptions, Reader, limits::RECORD_BYTES};
+use sidewire_data::{Error, InputOptions, Pcm, Reader, limits::RECORD_BYTES};
 use tokio_util::sync::CancellationToken;
 
 /// How often a silent pipe looks for the request to stop.
@@ -33,6 +33,25 @@ pub fn open_input(
     if !Reader::is_pipe(path) || path.extension().is_some_and(|ending| ending == "gz") {
         return Reader::open_with(path, options);
     }
+    Reader::open_stream(path, WholeUnits::new(open_pipe(path)?, Unit::Line, stop.clone()), options)
+}
+
+/// As [`open_input`], for raw PCM.
+pub fn open_pcm(
+    path: &Path,
+    pcm: Pcm,
+    options: &InputOptions,
+    stop: &CancellationToken,
+) -> sidewire_data::Result<Reader> {
+    let file = open_pipe(path)?;
+    Ok(if Reader::is_pipe(path) {
+        Reader::open_pcm(path, WholeUnits::new(file, Unit::Byte, stop.clone()), pcm, options)
+    } else {
+        Reader::open_pcm(path, file, pcm, options)
+    })
+}
+
+fn open_pipe(path: &Path) -> sidewire_data::Result<File> {
     let pipe = if path == Path::new("-") {
         // Without the standard library's buffer, which would read ahead.
         io::stdin().as_fd().try_clone_to_owned()
@@ -41,15 +60,21 @@ pub fn open_input(
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from)
     };
-    let pipe = pipe.map_err(|error| Error::new(path.display(), error))?;
-    Reader::open_stream(path, WholeLines::new(pipe.into(), stop.clone()), options)
+    pipe.map(File::from).map_err(|error| Error::new(path.display(), error))
 }
 
-/// A pipe that hands out a line only once its end has arrived.
-struct WholeLines {
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Line,
+    Byte,
+}
+
+/// A pipe that hands out a unit only once its end has arrived.
+struct WholeUnits {
     pipe: File,
+    unit: Unit,
     stop: CancellationToken,
-    /// What has left the pipe and has not been handed out. The first `ready` bytes are whole lines.
+    /// What has left the pipe and has not been handed out. The first `ready` bytes are whole units.
     held: Vec<u8>,
     ready: usize,
     /// When the wait for the last line's end is over, once a stop has been seen.
@@ -57,9 +82,9 @@ struct WholeLines {
     ended: bool,
 }
 
-impl WholeLines {
-    fn new(pipe: File, stop: CancellationToken) -> Self {
-        Self { pipe, stop, held: Vec::new(), ready: 0, deadline: None, ended: false }
+impl WholeUnits {
+    fn new(pipe: File, unit: Unit, stop: CancellationToken) -> Self {
+        Self { pipe, unit, stop, held: Vec::new(), ready: 0, deadline: None, ended: false }
     }
 
     /// Waits up to a tick for more. It is called only when no whole line is held.
@@ -95,14 +120,14 @@ impl WholeLines {
         self.held.extend(chunk);
         self.ended = count == 0;
         // The parser refuses a line that is too long.
-        if self.ended || self.held.len() > RECORD_BYTES {
+        if self.ended || self.unit == Unit::Byte || self.held.len() > RECORD_BYTES {
             self.ready = self.held.len();
         }
         Ok(())
     }
 }
 
-impl Read for WholeLines {
+impl Read for WholeUnits {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.ready == 0 && !self.ended {
             self.fill()?;
@@ -126,7 +151,7 @@ mod tests {
         let (mut next_reader, mut writer) = io::pipe().unwrap();
         let stop = CancellationToken::new();
         let pipe = OwnedFd::from(next_reader.try_clone().unwrap());
-        let mut lines = WholeLines::new(pipe.into(), stop.clone());
+        let mut lines = WholeUnits::new(pipe.into(), Unit::Line, stop.clone());
         writer.write_all(b"one\ntw").unwrap();
         assert_eq!(lines.read(&mut [0; 16]).unwrap(), 4);
 

@@ -199,18 +199,19 @@ impl ReceiptWriter {
     }
 
     fn write_answers(&mut self, answers: Answers, made_by: BundleId, times: &[i64]) -> v1::Answers {
-        let decoded = if answers.is_rejected() { &[] } else { &answers.each[..] };
+        let labelled = answers.labelled();
         let foreign = answers.bundle != made_by;
         let unnamed = foreign && !answers.labels.is_empty() && self.named.insert(answers.bundle);
         v1::Answers {
             first_seq: answers.first_seq,
             k: answers.k,
             bases: answers.each.iter().map(|answer| basis_number(answer.basis)).collect(),
-            labels: decoded.iter().map(|answer| answer.label).collect(),
-            confidences: decoded.iter().map(|answer| answer.confidence).collect(),
+            labels: labelled.iter().map(|answer| answer.label).collect(),
+            confidences: labelled.iter().map(|answer| answer.confidence).collect(),
             bundle: if foreign { answers.bundle.0 } else { 0 },
             label_names: if unnamed { answers.labels.to_vec() } else { Vec::new() },
             side_ages: answers.side_ages(times),
+            estimates: answers.estimates(),
             probabilities: match self.reply {
                 Reply::Probabilities => answers.probabilities,
                 _ => Vec::new(),
@@ -263,6 +264,7 @@ impl ReceiptReader {
             basis: basis_from_number(basis),
             label: message.labels.get(index).copied().unwrap_or(0),
             confidence: message.confidences.get(index).copied().unwrap_or(0.0),
+            estimate: None,
             side_time: None,
         });
         let mut answers = Answers {
@@ -274,6 +276,7 @@ impl ReceiptReader {
             probabilities: message.probabilities,
             reason: message.reason,
         };
+        answers.set_estimates(&message.estimates);
         if !message.side_ages.is_empty() {
             let times = answers.seqs().map(|seq| due(seq).map(|(_, time)| time));
             answers.set_side_ages(&message.side_ages, &times.collect::<Result<Vec<_>, _>>()?);

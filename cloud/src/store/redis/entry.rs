@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use sidewire_model::{Basis, EncoderId, Suspect};
+use sidewire_model::{Basis, EncoderId, Estimate, Suspect};
 use sidewire_service::delivery::{Answer, Origin, SampleId, Source};
 
 use crate::{
@@ -61,7 +61,11 @@ fn fields(result: StoredResult) -> Vec<String> {
         ("code", hex::encode(result.code)),
     ];
     let made_by = result.origin.bundle;
+    let estimate = result.answer.estimate;
     let sometimes = [
+        ("value", estimate.map(|estimate| estimate.value.to_string())),
+        ("low", estimate.map(|estimate| estimate.low.to_string())),
+        ("high", estimate.map(|estimate| estimate.high.to_string())),
         ("encoder", result.origin.encoder.map(|encoder| encoder.to_string())),
         ("made_by", (made_by != result.bundle).then(|| made_by.to_string())),
         ("side_time", result.answer.side_time.map(|time| time.to_string())),
@@ -88,7 +92,14 @@ fn read_fields(mut fields: HashMap<String, String>) -> Option<StoredResult> {
     };
     let basis = take("basis")?;
     let bases = [Basis::Both, Basis::SideMissing, Basis::SideStale, Basis::Rejected];
+    let estimate = match ["value", "low", "high"].map(&mut take) {
+        [Some(value), Some(low), Some(high)] => {
+            Some(Estimate::new(value.parse().ok()?, low.parse().ok()?, high.parse().ok()?))
+        }
+        _ => None,
+    };
     let answer = Answer {
+        estimate,
         basis: bases.into_iter().find(|known| known.name() == basis)?,
         label: take("label_index")?.parse().ok()?,
         confidence: take("confidence")?.parse().ok()?,

@@ -5,7 +5,7 @@ use redis::{Script, cmd, pipe};
 use super::connection::Connection;
 use crate::{
     error::Result,
-    store::contract::{ALWAYS, Changes, Found, SideRow},
+    store::contract::{ALWAYS, Changes, Found, SideExpiry, SideRow, TimedRow},
 };
 
 /// With more changes than this between two looks, a replica empties its cache.
@@ -17,10 +17,13 @@ fn side_key(connection: &Connection, key: &str) -> String {
     connection.key(&format!("side:{key}"))
 }
 
-/// The time and JSON of the one row in `members`, if there is one.
-fn only_row(members: &[String]) -> Option<(i64, &str)> {
-    let (time, json) = members.first()?.split_once(' ')?;
+fn time_and_json(member: &str) -> Option<(i64, &str)> {
+    let (time, json) = member.split_once(' ')?;
     Some((time.parse().ok()?, json))
+}
+
+fn only_row(members: &[String]) -> Option<(i64, &str)> {
+    time_and_json(members.first()?)
 }
 
 pub(super) fn put(connection: &mut Connection, rows: &[SideRow]) -> Result<()> {
@@ -57,6 +60,26 @@ pub(super) fn as_of(connection: &mut Connection, wanted: &[(&str, i64)]) -> Resu
     Ok(found.collect())
 }
 
+pub(super) fn rows_before(
+    connection: &mut Connection,
+    key: &str,
+    time: i64,
+    count: usize,
+) -> Result<Vec<TimedRow>> {
+    let mut read = cmd("ZREVRANGEBYSCORE");
+    read.arg((
+        side_key(connection, key),
+        format!("({time}"),
+        format!("({ALWAYS}"),
+        "LIMIT",
+        0,
+        count,
+    ));
+    let newest_first: Vec<String> = connection.call(|server| read.query(server))?;
+    let rows = newest_first.iter().rev().filter_map(|member| time_and_json(member));
+    Ok(rows.map(|(time, json)| TimedRow { time, json: json.to_owned() }).collect())
+}
+
 pub(super) fn changes(connection: &mut Connection, seen: Option<u64>) -> Result<Changes> {
     let script = Script::new(
         "local version = tonumber(redis.call('GET', KEYS[1]) or 0)
@@ -73,7 +96,7 @@ pub(super) fn changes(connection: &mut Connection, seen: Option<u64>) -> Result<
 /// `from` is where a scan of the keys has got to.
 pub(super) fn expire(
     connection: &mut Connection,
-    before: i64,
+    SideExpiry { before, kept }: SideExpiry,
     from: &str,
 ) -> Result<Option<String>> {
     let from = if from.is_empty() { "0" } else { from };
@@ -87,13 +110,13 @@ pub(super) fn expire(
     let script = Script::new(
         "local left = tonumber(ARGV[2])
          for _, key in ipairs(KEYS) do
-           local replaced = math.min(redis.call('ZCOUNT', key, '-inf', ARGV[1]) - 1, left)
+           local replaced = math.min(redis.call('ZCOUNT', key, '-inf', ARGV[1]) - ARGV[3], left)
            if replaced > 0 then left = left - redis.call('ZREMRANGEBYRANK', key, 0, replaced - 1) end
            if left == 0 then return 0 end
          end
          return 1",
     );
     let finished: bool =
-        connection.call(|server| script.key(&keys).arg((before, A_STEP)).invoke(server))?;
+        connection.call(|server| script.key(&keys).arg((before, A_STEP, kept)).invoke(server))?;
     Ok(if finished { Some(next).filter(|next| next != "0") } else { Some(from.to_owned()) })
 }

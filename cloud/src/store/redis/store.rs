@@ -18,8 +18,8 @@ use crate::{
     error::{Error, Result},
     store::{
         contract::{
-            Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideRow, Store,
-            VERSION_1_AWAITING,
+            Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideExpiry, SideRow, Store,
+            TimedRow, VERSION_1_AWAITING,
         },
         ledger::{Admission, Ledger},
         page::{Cursor, Page, PageBuilder, PageQuery, Position},
@@ -177,6 +177,10 @@ impl Store for Redis {
         side::as_of(&mut self.connection, wanted)
     }
 
+    fn rows_before(&mut self, key: &str, time: i64, count: usize) -> Result<Vec<TimedRow>> {
+        side::rows_before(&mut self.connection, key, time, count)
+    }
+
     fn changes(&mut self, seen: Option<u64>) -> Result<Changes> {
         side::changes(&mut self.connection, seen)
     }
@@ -304,7 +308,7 @@ impl Store for Redis {
         Ok(more.then_some(from))
     }
 
-    fn expire_side(&mut self, before: i64, from: &str) -> Result<Option<String>> {
-        side::expire(&mut self.connection, before, from)
+    fn expire_side(&mut self, expiry: SideExpiry, from: &str) -> Result<Option<String>> {
+        side::expire(&mut self.connection, expiry, from)
     }
 }

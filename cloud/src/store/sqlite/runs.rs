@@ -41,20 +41,23 @@ struct AnswersRecord {
     /// The label of each of `probabilities`, or none if every label's is there.
     #[prost(uint32, repeated, tag = "11")]
     kept_labels: Vec<u32>,
+    #[prost(double, repeated, tag = "12")]
+    estimates: Vec<f64>,
 }
 
 fn answers_to_bytes(run: &Run) -> Vec<u8> {
     let answers = &run.answers;
-    let decoded = if answers.is_rejected() { &[] } else { &answers.each[..] };
+    let labelled = answers.labelled();
     let mut record = AnswersRecord {
         bases: answers.each.iter().map(|answer| basis_number(answer.basis)).collect(),
-        labels: decoded.iter().map(|answer| answer.label).collect(),
-        confidences: decoded.iter().map(|answer| answer.confidence).collect(),
+        labels: labelled.iter().map(|answer| answer.label).collect(),
+        confidences: labelled.iter().map(|answer| answer.confidence).collect(),
         probabilities: Vec::new(),
         reason: answers.reason.clone(),
         bundle: if answers.bundle == run.batch.origin.bundle { 0 } else { answers.bundle.0 },
         side_ages: answers.side_ages(&run.batch.times),
         kept_labels: Vec::new(),
+        estimates: answers.estimates(),
     };
     if answers.labels.len() <= KEPT_LABELS {
         record.probabilities.clone_from(&answers.probabilities);
@@ -179,9 +182,11 @@ impl RunReader {
             basis: basis_from_number(record.bases.get(index).copied().unwrap_or(-1)),
             label: record.labels.get(index).copied().unwrap_or(0),
             confidence: record.confidences.get(index).copied().unwrap_or(0.0),
+            estimate: None,
             side_time: None,
         }));
         answers.set_side_ages(&record.side_ages, &batch.times);
+        answers.set_estimates(&record.estimates);
         answers.reason = record.reason;
 
         let run = Run {

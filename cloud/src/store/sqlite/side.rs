@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::{
     error::Result,
-    store::contract::{ALWAYS, Found, SideRow},
+    store::contract::{ALWAYS, Found, SideExpiry, SideRow, TimedRow},
 };
 
 /// One step of retention looks at this many keys, or deletes about this many bytes.
@@ -34,12 +34,31 @@ pub(super) fn as_of(snapshot: &Connection, wanted: &[(&str, i64)]) -> Result<Vec
     wanted.iter().map(find).collect()
 }
 
+pub(super) fn rows_before(
+    connection: &Connection,
+    key: &str,
+    time: i64,
+    count: usize,
+) -> Result<Vec<TimedRow>> {
+    let mut last = connection.prepare_cached(
+        "SELECT time, json FROM side WHERE key = ? AND time > ? AND time < ? ORDER BY time DESC LIMIT ?",
+    )?;
+    let newest_first = last.query_map(params![key, ALWAYS, time, count as i64], |row| {
+        Ok(TimedRow { time: row.get(0)?, json: row.get(1)? })
+    })?;
+    let mut rows = newest_first.collect::<Result<Vec<_>, _>>()?;
+    rows.reverse();
+    Ok(rows)
+}
+
 /// Deletes rows of the keys after `from`, and returns the last key that is finished.
-pub(super) fn expire(write: &Connection, before: i64, from: &str) -> Result<Option<String>> {
+pub(super) fn expire(write: &Connection, expiry: SideExpiry, from: &str) -> Result<Option<String>> {
     let mut next_key = write.prepare_cached("SELECT min(key) FROM side WHERE key > ?")?;
     let mut replaced = write.prepare_cached(
         "SELECT time, octet_length(key) + octet_length(json) FROM side WHERE key = ?1
-           AND time < (SELECT max(time) FROM side WHERE key = ?1 AND time <= ?2) ORDER BY time",
+           AND time < (SELECT time FROM side WHERE key = ?1 AND time <= ?2
+                       ORDER BY time DESC LIMIT 1 OFFSET ?3 - 1)
+         ORDER BY time",
     )?;
     let mut delete = write.prepare_cached("DELETE FROM side WHERE key = ? AND time <= ?")?;
 
@@ -50,7 +69,7 @@ pub(super) fn expire(write: &Connection, before: i64, from: &str) -> Result<Opti
         else {
             return Ok(None);
         };
-        let mut rows = replaced.query(params![key, before])?;
+        let mut rows = replaced.query(params![key, expiry.before, expiry.kept as i64])?;
         let mut last = None;
         while budget > 0
             && let Some(row) = rows.next()?

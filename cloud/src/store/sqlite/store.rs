@@ -18,7 +18,10 @@ use super::{
 use crate::{
     error::{Error, Result},
     store::{
-        contract::{Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideRow, Store},
+        contract::{
+            Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideExpiry, SideRow, Store,
+            TimedRow,
+        },
         ledger::{Admission, Ledger},
         page::{Cursor, Page, PageBuilder, PageQuery, Position},
         run::{Run, StoredResult},
@@ -135,6 +138,10 @@ impl Store for Sqlite {
     fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>> {
         let snapshot = self.connection.database.transaction()?;
         side::as_of(&snapshot, wanted)
+    }
+
+    fn rows_before(&mut self, key: &str, time: i64, count: usize) -> Result<Vec<TimedRow>> {
+        side::rows_before(&self.connection.database, key, time, count)
     }
 
     fn changes(&mut self, seen: Option<u64>) -> Result<Changes> {
@@ -303,7 +310,7 @@ impl Store for Sqlite {
         Ok(go_on_from)
     }
 
-    fn expire_side(&mut self, before: i64, from: &str) -> Result<Option<String>> {
-        self.connection.delete(|write| side::expire(write, before, from))
+    fn expire_side(&mut self, expiry: SideExpiry, from: &str) -> Result<Option<String>> {
+        self.connection.delete(|write| side::expire(write, expiry, from))
     }
 }

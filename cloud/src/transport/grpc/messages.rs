@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sidewire_model::Half;
+use sidewire_model::{Estimate, Half};
 use sidewire_proto::v1::{self, infer_request};
 use sidewire_service::delivery::{Answers, basis_number, suspect_number};
 
@@ -28,6 +28,10 @@ fn write_probability((label, probability): (String, f32)) -> v1::Probability {
     v1::Probability { label, probability }
 }
 
+fn write_estimate(Estimate { value, low, high, .. }: Estimate) -> v1::Estimate {
+    v1::Estimate { value, low, high }
+}
+
 /// `answers` are to one sample.
 pub(super) fn write_answer(answers: &Answers, with_probabilities: bool) -> v1::InferResponse {
     let probabilities = if with_probabilities { answers.probabilities_of(0) } else { &[] };
@@ -36,6 +40,7 @@ pub(super) fn write_answer(answers: &Answers, with_probabilities: bool) -> v1::I
         bundle: answers.bundle.to_string(),
         label: answers.label(0).unwrap_or_default().to_owned(),
         confidence: answers.each[0].confidence,
+        estimate: answers.each[0].estimate.map(write_estimate),
         k: answers.k,
         basis: basis_number(answers.each[0].basis),
         probabilities: named
@@ -65,6 +70,7 @@ fn write_result((result, cursor): (StoredResult, String)) -> v1::StoredResult {
         label: result.label,
         label_index: result.answer.label,
         confidence: result.answer.confidence,
+        estimate: result.answer.estimate.map(write_estimate),
         k: result.k,
         basis: basis_number(result.answer.basis),
         probabilities: result.probabilities.into_iter().map(write_probability).collect(),

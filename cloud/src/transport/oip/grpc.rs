@@ -19,6 +19,7 @@ pub(crate) struct InferenceService {
 fn raw(data: Data) -> Vec<u8> {
     match data {
         Data::Numbers(numbers) => numbers.iter().flat_map(|number| number.to_le_bytes()).collect(),
+        Data::Doubles(numbers) => numbers.iter().flat_map(|number| number.to_le_bytes()).collect(),
         Data::Strings(strings) => strings
             .iter()
             .flat_map(|text| (text.len() as u32).to_le_bytes().into_iter().chain(text.bytes()))

@@ -18,7 +18,16 @@ use crate::{
 
 const INPUTS: [(&str, &str); 4] =
     [("code", "UINT8"), ("key", "BYTES"), ("side", "BYTES"), ("time", "INT64")];
-const OUTPUTS: [&str; 4] = ["label", "confidence", "basis", "probabilities"];
+
+/// The names and types of a bundle's outputs.
+fn outputs_of(served: &Served) -> &'static [(&'static str, &'static str)] {
+    const BASIS: (&str, &str) = ("basis", "BYTES");
+    const PROBABILITIES: (&str, &str) = ("probabilities", "FP32");
+    match served.manifest().details.numeric {
+        None => &[("label", "BYTES"), ("confidence", "FP32"), BASIS, PROBABILITIES],
+        Some(_) => &[("value", "FP64"), ("low", "FP64"), ("high", "FP64"), BASIS, PROBABILITIES],
+    }
+}
 
 pub(super) fn model(catalog: &Catalog, name: &str, version: &str) -> Result<Arc<Served>> {
     let by_name = catalog.named(name)?;
@@ -54,7 +63,7 @@ pub(super) fn model_metadata(
         versions: catalog.served.iter().map(|served| served.id().to_string()).collect(),
         platform: "sidewire".into(),
         inputs: INPUTS.map(tensor).into(),
-        outputs: OUTPUTS.into_iter().zip(["BYTES", "FP32", "BYTES", "FP32"]).map(tensor).collect(),
+        outputs: outputs_of(&served).iter().copied().map(tensor).collect(),
     })
 }
 
@@ -144,6 +153,7 @@ pub(super) fn read_call(request: &mut pb::ModelInferRequest) -> Result<Call> {
 pub(super) enum Data {
     Strings(Vec<String>),
     Numbers(Vec<f32>),
+    Doubles(Vec<f64>),
 }
 
 pub(super) struct Output {
@@ -158,8 +168,9 @@ pub(super) struct Inferred {
     pub(super) version: String,
 }
 
-fn output(name: &str, answers: &Answers) -> Output {
+fn output(name: &str, datatype: &str, answers: &Answers) -> Output {
     let each = answers.each.iter();
+    let estimates = each.clone().filter_map(|one| one.estimate);
     let mut shape = vec![each.len() as i64];
     let data = match name {
         "label" => {
@@ -167,12 +178,14 @@ fn output(name: &str, answers: &Answers) -> Output {
         }
         "basis" => Data::Strings(each.map(|one| one.basis.name().to_owned()).collect()),
         "confidence" => Data::Numbers(each.map(|one| one.confidence).collect()),
+        "value" => Data::Doubles(estimates.map(|estimate| estimate.value).collect()),
+        "low" => Data::Doubles(estimates.map(|estimate| estimate.low).collect()),
+        "high" => Data::Doubles(estimates.map(|estimate| estimate.high).collect()),
         _ => {
             shape.push(answers.labels.len() as i64);
             Data::Numbers(answers.probabilities.clone())
         }
     };
-    let datatype = if matches!(data, Data::Strings(_)) { "BYTES" } else { "FP32" };
     Output {
         tensor: InferOutputTensor { name: name.into(), datatype: datatype.into(), shape },
         data,
@@ -186,13 +199,15 @@ pub(super) async fn infer(
 ) -> Result<Inferred> {
     let served = model(&answering.bundles.catalog(), &request.model_name, &request.model_version)?;
     let asked: Vec<String> = request.outputs.drain(..).map(|output| output.name).collect();
-    if let Some(unknown) = asked.iter().find(|name| !OUTPUTS.contains(&name.as_str())) {
-        return Err(Error::Invalid(format!(
-            "expected outputs among {OUTPUTS:?}, found {unknown:?}"
-        )));
+    let offered = outputs_of(&served);
+    let names = || offered.iter().map(|&(name, _)| name);
+    if let Some(unknown) = asked.iter().find(|&asked| names().all(|name| name != asked)) {
+        let names: Vec<_> = names().collect();
+        return Err(Error::Invalid(format!("expected outputs among {names:?}, found {unknown:?}")));
     }
     let answers = answering.answer(caller, served, read_call(request)?).await?;
-    let wanted = |name: &&str| asked.is_empty() || asked.iter().any(|asked| asked == name);
-    let outputs = OUTPUTS.into_iter().filter(wanted).map(|name| output(name, &answers)).collect();
+    let is_wanted = |name: &str| asked.is_empty() || asked.iter().any(|asked| asked == name);
+    let wanted = offered.iter().filter(|(name, _)| is_wanted(name));
+    let outputs = wanted.map(|(name, datatype)| output(name, datatype, &answers)).collect();
     Ok(Inferred { outputs, version: answers.bundle.to_string() })
 }

@@ -7,6 +7,7 @@ pub(crate) mod json;
 pub(crate) mod npz;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;
+pub(crate) mod pcm;
 #[cfg(not(all(feature = "parquet", feature = "xlsx")))]
 pub(crate) mod slim;
 pub(crate) mod text;

@@ -6,9 +6,10 @@ use lru::LruCache;
 
 use crate::{
     error::{Error, Result},
-    join::KeyColumns,
+    keys::KeyColumns,
     missing::MissingValues,
     options::InputOptions,
+    pace::{USUAL_STEPS, usual_step},
     reader::Reader,
     record::Record,
     shape::WindowShape,
@@ -19,7 +20,7 @@ use crate::{
 
 mod series;
 
-use series::{Progress, Series, USUAL_STEPS, usual_step};
+use series::{Progress, Series};
 
 /// The numbers that a stream's open windows hold, at most. Past it, the idlest keys are freed.
 const MOST_NUMBERS: usize = 1 << 23;

@@ -2,20 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::shape::WindowShape;
+use crate::{pace::usual_step, shape::WindowShape};
 
-/// A gap is a step more than this many times the usual one. Random arrivals make about one such
-/// step in 600.
-pub(super) const USUAL_STEPS: i64 = 4;
-/// The same, where one window's few steps are all that is known of the usual one.
+/// As [`USUAL_STEPS`](crate::pace::USUAL_STEPS), where one window's few steps are all that is known
+/// of the usual one.
 const USUAL_STEPS_OF_ONE_WINDOW: i64 = 10;
-
-/// The step that four in five are no longer than. Steps of 0, from a coarse clock, do not count.
-pub(super) fn usual_step(mut steps: Vec<i64>) -> Option<i64> {
-    steps.retain(|&step| step > 0);
-    let rank = steps.len().checked_sub(1)? * 4 / 5;
-    Some(*steps.select_nth_unstable(rank).1)
-}
 
 /// It holds the last `min(seen, length)` readings.
 #[derive(Debug, Default)]

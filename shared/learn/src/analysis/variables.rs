@@ -154,6 +154,7 @@ impl Variables {
                 values: &values,
                 train: &train,
                 labels: None,
+                looks_back: false,
                 pretrained: None,
             };
             let mut view = front.view()?;

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use sidewire_data::{Columns, Record, Table, WindowShape};
+use sidewire_data::{Columns, Record, SideWindow, Table, WindowShape};
 use sidewire_model::Schema;
 
 use super::{
     columns::Hints,
-    encoding::{EncodedRows, Encoding, with_labels},
+    condenser::Condenser,
+    encoding::{EncodedRows, Labelled},
     expected::learn_expected,
+    labels::numeric_target,
     rows::Rows,
+    sounds::SoundHints,
     split::Split,
     task::{Task, Validation},
 };
@@ -17,23 +20,79 @@ use crate::{
     error::{Error, Result},
     export::Backbone,
     settings::Recipe,
-    target::{Calibrator, Outcome, Target},
+    target::{Calibrator, Target, Truth},
 };
 
 /// A class with fewer rows draws a warning.
 const RARE: f64 = 10.0;
+/// The manifest's figures are taken on at most this many held-out rows.
+const SCORED_ROWS: usize = 20_000;
 
 pub(crate) struct Dataset {
-    pub(crate) x: Schema,
-    pub(crate) side: Schema,
+    pub(crate) x: Condenser,
+    pub(crate) side: Condenser,
     pub(crate) target: Target,
     pub(crate) window: Option<WindowShape>,
     pub(crate) max_gap: Option<Duration>,
+    pub(crate) side_window: Option<SideWindow>,
     /// The task's rows, then those of a validation file, then the test rows.
     pub(crate) rows: EncodedRows,
     pub(crate) split: Split,
     /// A sweep's test rows. No stage trains or decides on them.
     pub(crate) test: Rows,
+    /// The held-out rows and the test rows as they were read, since a bundle is measured on those.
+    pub(crate) held_out_records: Kept,
+    pub(crate) test_records: Kept,
+}
+
+/// A copy of some records, with their answers.
+pub(crate) struct Kept {
+    records: Vec<Record>,
+    truth: Truth,
+}
+
+impl Kept {
+    pub(crate) fn labelled(&self) -> Labelled<'_> {
+        Labelled { records: self.records.iter().collect(), truth: self.truth.clone() }
+    }
+}
+
+fn hints(task: &Task, recipe: &Recipe) -> Result<Hints> {
+    let named = task.x.iter().chain(&task.side).chain([&task.label]);
+    let named = Columns::new(named.collect::<BTreeSet<_>>());
+    let select = |list: &str| named.select(list, "--x and --side");
+    let vectors = recipe.vector.as_deref().map_or(Ok(Vec::new()), select)?;
+    Ok(Hints {
+        time: recipe.time.clone(),
+        sounds: Some(SoundHints { rate: recipe.sample_rate, clip: recipe.clip, vectors }),
+        ..Hints::new(&recipe.settings, select)?
+    })
+}
+
+fn x_schema(
+    task: &Task,
+    own: &Labelled<'_>,
+    mut hints: Hints,
+    backbone: Option<&Backbone>,
+) -> Result<Schema> {
+    hints.readings = if task.window.is_some() { task.x.clone() } else { Vec::new() };
+    hints.image_shape = backbone.and_then(Backbone::image_shape);
+    // A backbone takes an array as it is, even a waveform.
+    if let (Some(sounds), Some(_)) = (&mut hints.sounds, backbone) {
+        sounds.vectors.clone_from(&task.x);
+    }
+    hints.schema(&own.records, &task.x)
+}
+
+fn side_schema(
+    task: &Task,
+    own: &Labelled<'_>,
+    mut hints: Hints,
+    recipe: &Recipe,
+) -> Result<Schema> {
+    let channels = recipe.side_window.iter().flat_map(SideWindow::channels);
+    hints.readings = channels.map(|channel| channel.column.clone()).collect();
+    hints.schema(&own.sides(), &task.side)
 }
 
 impl Dataset {
@@ -44,79 +103,90 @@ impl Dataset {
         backbone: Option<&Backbone>,
     ) -> Result<Self> {
         task.check_roles()?;
-        let records = with_labels(&task.table, &task.label)?;
-        let sides: Vec<&Record> = records.iter().map(|record| record.side()).collect();
+        let hints = hints(task, recipe)?;
+        let column = task.table.column(&task.label)?;
+        let all: Vec<&Record> = task.table.records.iter().collect();
+        let target = if recipe.is_numeric {
+            numeric_target(&all, &column, &task.table.name)?
+        } else {
+            hints.class_target(&all, &column, &task.table.name)?
+        };
+        let labelled = |table| Labelled::of(table, &target, task.weight.as_deref());
+        let own = labelled(&task.table)?;
+        warn_of_rare_classes(&own.truth, &target);
+        let side = Condenser::new(side_schema(task, &own, hints.clone(), recipe)?)?;
+        let mut x = Condenser::new(x_schema(task, &own, hints, backbone)?)?;
 
-        let named = task.x.iter().chain(&task.side).chain([&task.label]);
-        let named = Columns::new(named.collect::<BTreeSet<_>>());
-        let mut hints = Hints::new(&recipe.settings, |list| named.select(list, "--x and --side"))?;
-        hints.time.clone_from(&recipe.time);
-        let classes = hints.labels(&records, &task.label, &task.table.name)?;
-        let target = Target { column: task.label.clone(), classes };
-        let side = hints.schema(&sides, &task.side)?;
-        let readings = if task.window.is_some() { task.x.clone() } else { Vec::new() };
-        let image_shape = backbone.and_then(Backbone::image_shape);
-        let mut x = Hints { readings, image_shape, ..hints }.schema(&records, &task.x)?;
-
-        let encoding =
-            Encoding { x: &x, side: &side, target: &target, weight: task.weight.as_deref() };
-        let mut rows = encoding.encode_records(&records, &task.table.name)?;
-        warn_of_rare_classes(&rows, &target);
-        let own: Rows = rows.weights.iter().copied().enumerate().collect();
+        let mut rows = EncodedRows::default();
+        let own_rows = rows.append(&own, &x, &side)?;
+        let mut records = own.records;
         let split = match &task.validation {
             Validation::Fraction(fraction) => {
-                Split::within(task, recipe, *fraction, &records, &rows, &x)?
+                Split::within(task, recipe, *fraction, &records, &rows, &x.condensed)?
             }
             Validation::Table(table) => {
-                let given = rows.append(encoding.encode(table)?);
-                let known = given.partition(|row| target.is_known(rows.labels[row])).held;
-                Split::given(own.clone(), known, &table.name)
+                let given = labelled(table)?;
+                let added = rows.append(&given, &x, &side)?;
+                records.extend(given.records);
+                let known = added.partition(|row| target.is_known(rows.truth.labels[row])).held;
+                Split::given(own_rows.clone(), known, &table.name)
             }
         };
         if split.train.indices.len() < 2 || split.held_out.indices.is_empty() {
             let cause = "there are too few rows to train on some and validate on others";
             return Err(Error::data(&task.table.name, cause));
         }
-        let test = test.map(|table| encoding.encode(table)).transpose()?;
-        let test = test.map(|test| rows.append(test)).unwrap_or_default();
+        let mut test_rows = Rows::default();
+        if let Some(test) = test.map(labelled).transpose()? {
+            test_rows = rows.append(&test, &x, &side)?;
+            records.extend(test.records);
+        }
 
-        learn_expected(&mut x, &rows.x, &own);
+        learn_expected(&mut x, &rows.x, &own_rows);
+        let keep = |chosen: &Rows| Kept {
+            records: chosen.indices.iter().map(|&row| records[row].clone()).collect(),
+            truth: rows.truth_of(chosen),
+        };
         Ok(Self {
+            held_out_records: keep(&split.held_out.thinned(SCORED_ROWS)),
+            test_records: keep(&test_rows),
             x,
             side,
             target,
             window: task.window,
             max_gap: recipe.max_gap,
+            side_window: recipe.side_window.clone(),
             rows,
             split,
-            test,
+            test: test_rows,
         })
     }
 
     /// What a network should give for `rows`.
     pub(crate) fn truth(&self, rows: &[usize]) -> Vec<f32> {
-        self.target.distributions(&self.rows.labels_of(rows))
+        self.target.distributions(&self.rows.truth, rows)
     }
 
     pub(crate) fn calibrator(&self, rows: &Rows) -> Calibrator {
         // Weights that sum to less than the rows are shares, not counts.
         let scale = rows.samples() / rows.total();
-        let weights = rows.weights.iter().map(|weight| weight * scale).collect();
-        self.target.calibrator(self.rows.labels_of(&rows.indices), weights)
-    }
-
-    /// How a network's `logits` for `rows` compare with their labels.
-    pub(crate) fn outcome(&self, logits: Vec<f32>, rows: &Rows) -> Outcome {
-        self.target.outcome(logits, &self.rows.labels_of(&rows.indices), &rows.weights)
+        Calibrator {
+            truth: self.truth(&rows.indices),
+            weights: rows.weights.iter().map(|weight| weight * scale).collect(),
+            classes: self.target.outputs(),
+        }
     }
 }
 
-fn warn_of_rare_classes(rows: &EncodedRows, target: &Target) {
+fn warn_of_rare_classes(truth: &Truth, target: &Target) {
+    if target.number.is_some() {
+        return;
+    }
     let mut counts = vec![0.0; target.outputs()];
-    for (&label, weight) in rows.labels.iter().zip(&rows.weights) {
+    for (&label, weight) in truth.labels.iter().zip(&truth.weights) {
         counts[label as usize] += weight.max(1.0);
     }
-    let mut rare = target.classes.values().iter().zip(counts).filter(|(_, count)| *count < RARE);
+    let mut rare = target.labels.values().iter().zip(counts).filter(|(_, count)| *count < RARE);
     if let Some((label, count)) = rare.next() {
         let others = rare.count();
         tracing::warn!(

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, ops::RangeInclusive};
 
-use sidewire_model::{Expected, Kind, Schema};
+use sidewire_model::{Expected, Kind};
 
-use super::rows::Rows;
+use super::{condenser::Condenser, rows::Rows};
 
 /// An array with more channels, or a longer vector, has one range in all.
 const MOST_RANGES: usize = 64;
@@ -17,19 +17,19 @@ const VALUES: usize = 2_000_000;
 /// A new category is suspect where at most this share of rows had one that no other row has.
 const NOVELTY: f64 = 0.0005;
 
-/// Gives each field of `schema` what it held in `rows`, of which `values` has the encoded form.
-pub(super) fn learn_expected(schema: &mut Schema, values: &[f32], rows: &Rows) {
-    let row_width = schema.width();
+/// Gives each raw field of `x` what it held in `rows`, of which `values` has the condensed form.
+pub(super) fn learn_expected(x: &mut Condenser, values: &[f32], rows: &Rows) {
+    let row_width = x.condensed.width();
     let mut start = 0;
-    for field in &mut schema.fields {
-        let width = field.width();
+    for (field, condensed) in x.raw.fields.iter_mut().zip(&x.condensed.fields) {
+        let width = condensed.width();
         let cell = |row: &usize| &values[row * row_width + start..][..width];
         let cells = || rows.indices.iter().map(cell);
 
         let mut expected = Expected::default();
         expected.complete = !cells().flatten().any(|value| value.is_nan());
         expected.ranges = match &field.kind {
-            _ if field.clock.is_some() => Vec::new(),
+            _ if field.clock.is_some() || field.sound.is_some() => Vec::new(),
             Kind::Set { .. } => Vec::new(),
             Kind::Category { .. } => known_tokens(cells().map(|cell| cell[0] as u32), rows),
             kind => {

@@ -1,30 +1,64 @@
-//! Learns the classes of a column of labels.
+//! Learns the target: the classes of a column of labels, or the knots of a column of numbers.
 
 use sidewire_data::{Record, Tally, Vocabulary, limits};
+use sidewire_model::{Field, Kind};
 
-use super::columns::Hints;
+use super::columns::{Hints, unit_of};
 use crate::{
     error::{Error, Result},
     settings::LetterCase,
+    target::{Number, Target},
 };
 
 /// Numeric labels with more values than this may be measurements.
 const MANY_NUMERIC_CLASSES: usize = 50;
 
+/// The numbers in `column`, as a target. `place` names the file.
+pub(super) fn numeric_target(records: &[&Record], column: &str, place: &str) -> Result<Target> {
+    let cells = records.iter().map(|record| record.optional_cell(column));
+    let mut cells = cells.collect::<Result<Vec<_>, _>>()?;
+    cells.retain(|cell| !cell.is_missing());
+    let mut field = Field::new(column, Kind::Number, true);
+    field.unit = unit_of(column, &cells)?.map(str::to_owned);
+    field.missing =
+        records.first().map(|record| record.missing_values().clone()).unwrap_or_default();
+
+    let mut values = Vec::with_capacity(cells.len());
+    for cell in cells {
+        values.extend(cell.number_in(field.unit.as_deref()).map_err(|error| match cell.looks_numeric() {
+            true => error,
+            false => error.advise("Fix the cell, or pass --missing for a word that means no value, or --label for classes"),
+        })?);
+    }
+    let cause = match values[..] {
+        [] => "no row has a value".to_owned(),
+        [first, ..] if values.iter().all(|&value| value == first) => {
+            format!("the target is constant: every row has {first}, so there is nothing to learn")
+        }
+        _ => return Ok(Target::of_number(Number::new(field, values))),
+    };
+    Err(Error::data(format!("{place}, column {column:?}"), cause))
+}
+
 impl Hints {
-    /// The labels in `column`. `place` names the file.
-    pub(crate) fn labels(
+    /// The labels in `column`, as a target. `place` names the file.
+    pub(super) fn class_target(
         &self,
         records: &[&Record],
         column: &str,
         place: &str,
-    ) -> Result<Vocabulary> {
+    ) -> Result<Target> {
+        let labels = self.labels(records, column, place)?;
+        Ok(Target { column: column.to_owned(), labels, number: None })
+    }
+
+    fn labels(&self, records: &[&Record], column: &str, place: &str) -> Result<Vocabulary> {
         let place = format!("{place}, column {column:?}");
         let mut tally = Tally::default();
         let mut unsure = None;
         for record in records {
-            let cell = record.cell(column)?;
-            let label = cell.text()?.unwrap_or_default();
+            let cell = record.optional_cell(column)?;
+            let Some(label) = cell.text()? else { continue };
             tally.add(&label);
             unsure = unsure.or(cell.is_missing().then_some(label));
         }
@@ -40,7 +74,8 @@ impl Hints {
             {
                 format!(
                     "it looks like a measurement, with {} different numbers, and each would be a \
-                     class. Cut it into ranges, or pass --categorical {column} if they are classes",
+                     class. Pass --target {column} in place of --label to predict the number, or \
+                     --categorical {column} if they are classes",
                     many.len()
                 )
             }
@@ -72,7 +107,7 @@ fn looks_measured(records: &[&Record], column: &str, distinct: usize) -> bool {
     if distinct <= MANY_NUMERIC_CLASSES {
         return false;
     }
-    let numbers = records.iter().map(|record| record.cell(column)?.number());
+    let numbers = records.iter().map(|record| record.optional_cell(column)?.number());
     let Ok(numbers) = numbers.collect::<Result<Vec<_>, _>>() else { return false };
     let mut numbers: Vec<f64> = numbers.into_iter().flatten().collect();
     numbers.sort_by(f64::total_cmp);

@@ -51,24 +51,28 @@ impl Split {
             let cause = format!("--validation is {fraction}, but must be between 0 and 1");
             return Err(Error::Setting(cause));
         }
-        let all: Rows = rows.weights.iter().copied().enumerate().collect();
+        let all: Rows = rows.truth.weights.iter().copied().enumerate().collect();
         let rng = &mut Rng::seed_from_u64(recipe.settings.seed);
+        // A split keeps every class on both sides. A number has none, and may well drift.
+        let one_class = vec![0; rows.count()];
+        let classes = if recipe.is_numeric { &one_class } else { &rows.truth.labels };
 
         if let Some(column) = &task.group {
             return Self::by_group(&all, records, column, fraction, &task.table.name, rng);
         }
         if in_time {
             let columns = KeyColumns { key: recipe.key.clone(), time: recipe.time.clone() };
-            let timeline = Timeline::new(records, &columns, task.window)?;
+            let timeline =
+                Timeline::new(records, &columns, task.window, recipe.side_window.as_ref())?;
             let (Partition { kept, held }, description) =
-                timeline.hold_out(&all, &rows.labels, fraction, rng);
+                timeline.hold_out(&all, classes, fraction, rng);
             return Ok(Self { train: kept, held_out: held, all: Some(all), description });
         }
         if task.weight.is_some() {
             let description = format!("{:.0}% of each row's count, at random", 100.0 * fraction);
             return Ok(Self::of(all.split_counts(fraction, rng), description));
         }
-        if neighbours_are_alike(x, &rows.x, &rows.labels) {
+        if neighbours_are_alike(x, &rows.x, classes) {
             tracing::warn!(
                 "{}: neighbouring rows are far more alike than random ones, as in a log, so \
                  validation on random rows will flatter the model. Pass --time COL to hold out \
@@ -76,8 +80,9 @@ impl Split {
                 task.table.name
             );
         }
-        let description = format!("{:.0}% of each class, at random", 100.0 * fraction);
-        Ok(Self::of(all.split_classes(&rows.labels, fraction, rng), description))
+        let whole = if recipe.is_numeric { "the rows" } else { "each class" };
+        let description = format!("{:.0}% of {whole}, at random", 100.0 * fraction);
+        Ok(Self::of(all.split_classes(classes, fraction, rng), description))
     }
 
     fn of(Partition { kept, held }: Partition, description: String) -> Self {

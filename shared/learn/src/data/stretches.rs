@@ -4,7 +4,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use rand::RngExt;
-use sidewire_data::{KeyColumns, Record, Time, WindowShape};
+use sidewire_data::{KeyColumns, Record, SideWindow, Time, WindowShape};
 
 use super::rows::{Partition, Rows};
 use crate::{error::Result, layers::Rng};
@@ -30,9 +30,9 @@ pub(super) struct Timeline {
     order: Vec<usize>,
     /// For each row, if a column gives it.
     times: Vec<Option<Time>>,
-    /// The rows of each key, in the order in which their windows were cut.
+    /// The rows of each key, earliest first.
     series: Vec<Vec<usize>>,
-    /// A window shares readings with this many on each side of it in its series.
+    /// A sample shares readings of X or of S with at most this many on each side of it in its series.
     overlap: usize,
 }
 
@@ -41,18 +41,32 @@ impl Timeline {
         records: &[&Record],
         columns: &KeyColumns,
         window: Option<WindowShape>,
+        side_window: Option<&SideWindow>,
     ) -> Result<Self> {
         let times = records.iter().map(|record| columns.sample_time(record));
         let times = times.collect::<Result<Vec<_>, _>>()?;
         let mut order: Vec<usize> = (0..records.len()).collect();
         order.sort_by_key(|&row| times[row]);
 
-        let overlap = window.map_or(0, |shape| (shape.length - 1) / shape.hop);
         let mut series: HashMap<_, Vec<usize>> = HashMap::new();
-        for (row, record) in records.iter().enumerate().filter(|_| overlap > 0) {
-            series.entry(columns.key(record)?).or_default().push(row);
+        if window.is_some() || side_window.is_some() {
+            for &row in &order {
+                series.entry(columns.key(records[row])?).or_default().push(row);
+            }
         }
-        Ok(Self { order, times, series: series.into_values().collect(), overlap })
+        let series: Vec<Vec<usize>> = series.into_values().collect();
+
+        let mut overlap = window.map_or(0, |shape| (shape.length - 1) / shape.hop);
+        for (rows, side_window) in series.iter().zip(side_window.into_iter().cycle()) {
+            let own: Vec<i64> =
+                rows.iter().filter_map(|&row| times[row]).map(Time::millis).collect();
+            for (position, time) in own.iter().enumerate() {
+                let first_sharing =
+                    own.partition_point(|earlier| time - earlier > side_window.span_ms());
+                overlap = overlap.max(position - first_sharing);
+            }
+        }
+        Ok(Self { order, times, series, overlap })
     }
 
     /// Holds out about `fraction` of the rows, and says which in words. Rows in the gaps are on
@@ -191,7 +205,7 @@ mod tests {
         let columns = KeyColumns { key: Some("key".into()), time: Some("time".into()) };
         let records: Vec<&Record> = table.records.iter().collect();
         let all = (0..labels.len()).map(|row| (row, 1.0)).collect();
-        let timeline = Timeline::new(&records, &columns, window).unwrap();
+        let timeline = Timeline::new(&records, &columns, window, None).unwrap();
         timeline.hold_out(&all, labels, 0.2, &mut Rng::seed_from_u64(seed)).0
     }
 

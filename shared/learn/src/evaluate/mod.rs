@@ -5,17 +5,20 @@ use sidewire_data::Table;
 use sidewire_model::{Bundle, Runtime, Scores};
 
 use crate::{
-    data::Encoding,
-    error::Result,
-    target::{ClassScore, Target},
+    data::Labelled,
+    error::{Error, Result},
+    target::{ClassScore, Outcome, Target},
 };
 
 mod deployed;
+mod figures;
 mod verdict;
 
 pub(crate) use deployed::Deployed;
+pub use figures::Figures;
+pub(crate) use figures::RungFigures;
 pub use verdict::Verdict;
-pub(crate) use verdict::{good_enough, half_width, percent};
+pub(crate) use verdict::good_enough;
 
 /// How well a bundle does on labelled rows.
 #[derive(Debug, Serialize)]
@@ -23,10 +26,9 @@ pub(crate) use verdict::{good_enough, half_width, percent};
 pub struct Evaluation {
     /// At every rung.
     #[serde(flatten)]
-    pub scores: Scores,
-    /// The share of the commonest label.
-    pub chance: f64,
-    /// Each class, with the whole code.
+    pub figures: Figures,
+    /// Each class, with the whole code. A number has none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<ClassScore>,
     /// The share of the samples that are marked suspect.
     pub suspect: f64,
@@ -41,19 +43,14 @@ impl Evaluation {
         runtime: &Runtime,
     ) -> Result<Self> {
         let manifest = bundle.manifest();
-        let target = Target { column: manifest.label.clone(), classes: manifest.labels.clone() };
-        let encoding = Encoding { x: &manifest.x, side: &manifest.side, target: &target, weight };
-        let rows = encoding.encode(table)?;
-
-        let deployed = Deployed::new(bundle, &rows, runtime)?;
-        let whole = deployed.outcome(manifest.quantiser.whole())?;
-        let marked = rows.weights.iter().zip(&rows.suspect).map(|(w, &mark)| w * f64::from(mark));
-        Ok(Self {
-            scores: deployed.scores()?,
-            chance: whole.chance(),
-            classes: whole.class_scores(manifest.labels.values()),
-            suspect: marked.sum::<f64>() / rows.weights.iter().sum::<f64>(),
-        })
+        let target = Target::of_bundle(manifest);
+        let deployed =
+            Deployed::new(bundle, &target, Labelled::of(table, &target, weight)?, runtime)?;
+        let classes = match deployed.outcome(manifest.quantiser.whole())? {
+            Outcome::Classes(whole) => whole.class_scores(manifest.labels.values()),
+            Outcome::Number(_) => Vec::new(),
+        };
+        Ok(Self { figures: deployed.figures()?, classes, suspect: deployed.suspect })
     }
 }
 
@@ -64,5 +61,10 @@ pub fn evaluate(
     weight: Option<&str>,
     runtime: &Runtime,
 ) -> Result<Scores> {
-    Ok(Evaluation::new(bundle, table, weight, runtime)?.scores)
+    match Evaluation::new(bundle, table, weight, runtime)?.figures {
+        Figures::Classes { scores, .. } => Ok(scores),
+        Figures::Number(_) => Err(Error::Setting(
+            "the bundle predicts a number, which has no accuracy. Use `Evaluation`".into(),
+        )),
+    }
 }

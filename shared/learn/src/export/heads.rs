@@ -4,8 +4,9 @@
 
 use super::{
     builder::{Builder, Wire},
-    network::{Network, Weights},
+    network::Network,
     onnx::Port,
+    weights::Weights,
 };
 
 /// `x` times the entry of `by_rung` for the rung that `code`'s flags show. `by_rung` starts with

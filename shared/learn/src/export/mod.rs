@@ -3,13 +3,19 @@
 mod backbone;
 mod builder;
 mod heads;
+mod listener;
+mod log_mel;
 mod network;
 mod onnx;
+mod weights;
 mod window;
 
 pub(crate) use backbone::Backbone;
 pub(crate) use builder::Builder;
 pub(crate) use heads::{FactoredTable, LinearHead, RefinedHead, RungWeights};
-pub(crate) use network::{Activation, Convolution, Layer, Network, Weights};
+pub(crate) use listener::{Listener, TimeConvolution};
+pub(crate) use log_mel::LogMel;
+pub(crate) use network::{Activation, Convolution, Layer, Network};
 pub(crate) use onnx::Port;
+pub(crate) use weights::Weights;
 pub(crate) use window::Window;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{backbone::Backbone, window::Window};
+use super::{
+    backbone::Backbone, listener::Listener, log_mel::LogMel, weights::Weights, window::Window,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Activation {
@@ -10,14 +12,6 @@ pub(crate) enum Activation {
     Relu,
     /// Slower, but its functions are smooth.
     Silu,
-}
-
-/// A matrix, row after row.
-#[derive(Debug, Clone)]
-pub(crate) struct Weights {
-    pub(crate) rows: usize,
-    pub(crate) columns: usize,
-    pub(crate) values: Vec<f32>,
 }
 
 /// A padded 3 x 3 convolution and ReLU.
@@ -55,6 +49,10 @@ pub(crate) enum Layer {
     },
     /// The statistics and spectrum of a sensor window.
     Window(Window),
+    /// From a clip to its spectrogram.
+    LogMel(LogMel),
+    /// From a spectrogram to a summary of it.
+    Listener(Listener),
     /// A user's frozen network.
     Backbone(Arc<Backbone>),
     /// Each number is a token. The sum of their rows of the table.

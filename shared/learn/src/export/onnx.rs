@@ -2,7 +2,7 @@
 
 use super::{
     builder::{Attribute, Builder, Wire},
-    network::{Activation, Convolution, Layer, Network, Weights},
+    network::{Activation, Convolution, Layer, Network},
 };
 
 /// The name and width of a graph's input or output.
@@ -25,12 +25,6 @@ impl Network {
     /// Adds the network to `graph`, reading `input`.
     pub(super) fn write(&self, graph: &mut Builder, input: &Wire) -> Wire {
         self.layers.iter().fold(input.clone(), |x, layer| write_layer(graph, layer, &x))
-    }
-}
-
-impl Weights {
-    pub(super) fn write(&self, graph: &mut Builder) -> Wire {
-        graph.numbers(&[self.rows, self.columns], &self.values)
     }
 }
 
@@ -62,6 +56,8 @@ fn write_layer(graph: &mut Builder, layer: &Layer, x: &Wire) -> Wire {
             graph.clip(&scaled, -height, *height)
         }
         Layer::Window(window) => window.write(graph, x),
+        Layer::LogMel(log_mel) => log_mel.write(graph, x),
+        Layer::Listener(listener) => listener.write(graph, x),
         Layer::Backbone(backbone) => backbone.write(graph, x),
         Layer::Embed(table) => {
             let table = table.write(graph);
@@ -104,32 +100,21 @@ fn write_activation(graph: &mut Builder, activation: Activation, x: Wire) -> Wir
     }
 }
 
-/// ONNX has channels first, in images and in kernels.
+/// ONNX has channels first.
 fn write_convolutions(
     graph: &mut Builder,
     shape: [usize; 3],
     steps: &[Convolution],
     flat: &Wire,
 ) -> Wire {
-    const TAPS: usize = 9;
     let list = |name, values: &[i64]| (name, Attribute::Integers(values.to_vec()));
 
     let image = graph.reshape(flat, &shape);
     let mut x = graph.transpose(&image, &[0, 3, 1, 2]);
     let [mut height, mut width, _] = shape;
     for Convolution { weights, bias, pool } in steps {
-        let filters = weights.columns;
-        let channels = weights.rows / TAPS;
-        let mut kernel = Vec::with_capacity(weights.values.len());
-        for filter in 0..filters {
-            for channel in 0..channels {
-                let tap =
-                    |tap: usize| weights.values[(tap * channels + channel) * filters + filter];
-                kernel.extend((0..TAPS).map(tap));
-            }
-        }
-        let kernel = graph.numbers(&[filters, channels, 3, 3], &kernel);
-        let bias = graph.numbers(&[filters], bias);
+        let kernel = weights.write_kernel(graph, &[3, 3]);
+        let bias = graph.numbers(&[bias.len()], bias);
         let padded = [list("kernel_shape", &[3, 3]), list("pads", &[1; 4])];
         x = graph.op_with("Conv", &[&x, &kernel, &bias], padded);
         x = graph.op("Relu", &[&x]);

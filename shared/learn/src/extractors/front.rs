@@ -4,11 +4,14 @@ use std::{ops::Range, sync::Arc};
 
 use sidewire_model::{Field, Kind, Runtime, Schema};
 
-use super::view::{Block, Image, View};
+use super::{
+    series::{Series, tells_classes_apart},
+    view::{Block, Grid, Image, View},
+};
 use crate::{
     data::Rows,
     error::{Error, Result},
-    export::{Backbone, Layer, Network, Port, Window},
+    export::{Backbone, Layer, LogMel, Network, Port, Window},
 };
 
 /// A shorter window is read as a vector.
@@ -23,6 +26,7 @@ pub(crate) enum Extractor {
     Embedding,
     Spectrum,
     Convolutions,
+    LogMel,
     Backbone,
 }
 
@@ -31,6 +35,7 @@ impl Extractor {
     pub(crate) fn of_fields(schema: &Schema, mut has_backbone: bool) -> Vec<Self> {
         let mut choose = |field: &Field| match &field.kind {
             _ if field.clock.is_some() => Self::Clock,
+            _ if field.sound.is_some() => Self::LogMel,
             Kind::Number => Self::Number,
             Kind::Category { .. } | Kind::Set { .. } => Self::Embedding,
             Kind::Image { .. } | Kind::Array { .. } if std::mem::take(&mut has_backbone) => {
@@ -53,6 +58,7 @@ impl Extractor {
             Self::Embedding => "embedding",
             Self::Spectrum => "spectrum",
             Self::Convolutions => "convolutions",
+            Self::LogMel => "log-mel and convolutions",
             Self::Backbone => "backbone",
         }
     }
@@ -63,32 +69,6 @@ impl Extractor {
 pub(crate) struct Pretrained<'a> {
     pub(crate) backbone: &'a Arc<Backbone>,
     pub(crate) runtime: &'a Runtime,
-}
-
-/// Where a window's readings are in a schema's row.
-struct Series {
-    /// Gives them channel by channel.
-    pick: Network,
-    channels: usize,
-    /// Their positions, in that order.
-    positions: Vec<usize>,
-}
-
-impl Series {
-    /// An array of time x channels. A transpose is several times faster than gathering each number.
-    fn of_array(span: Range<usize>, channels: usize) -> Self {
-        let transpose = Layer::Transpose { rows: span.len() / channels, columns: channels };
-        let channel = |channel| span.clone().skip(channel).step_by(channels);
-        let positions = (0..channels).flat_map(channel).collect();
-        Self { pick: Network::columns(span).then(transpose), channels, positions }
-    }
-
-    /// One column of readings for each channel.
-    fn of_columns(spans: Vec<Range<usize>>) -> Self {
-        let channels = spans.len();
-        let positions: Vec<usize> = spans.into_iter().flatten().collect();
-        Self { pick: Network::columns(positions.clone()), channels, positions }
-    }
 }
 
 /// An array's shape, and its place in a schema's row.
@@ -106,6 +86,7 @@ struct Parts {
     tokens: Vec<usize>,
     windows: Vec<Series>,
     images: Vec<Placed<[usize; 3]>>,
+    spectrograms: Vec<Placed<LogMel>>,
     backbone: Option<Placed<Vec<usize>>>,
 }
 
@@ -119,6 +100,12 @@ impl Parts {
         {
             let span = end..end + field.width();
             end = span.end;
+            if let Some(shape) = field.sound.map(LogMel::for_clips) {
+                let peak = span.end - 1;
+                parts.spectrograms.push(Placed { shape, span: span.start..peak });
+                parts.vectors.push(peak);
+                continue;
+            }
             match (extractor, &field.kind) {
                 (Extractor::Number, _) => {
                     parts.numbers.push(span.start);
@@ -152,12 +139,15 @@ impl Parts {
 /// What a front is fitted on.
 #[derive(Clone, Copy)]
 pub(crate) struct Front<'a> {
+    /// Its sounds are condensed already.
     pub(crate) schema: &'a Schema,
-    /// Every row that the schema encoded.
+    /// Every row of the schema.
     pub(crate) values: &'a [f32],
     pub(crate) train: &'a Rows,
     /// Labels tell whether a window's time course is worth keeping.
     pub(crate) labels: Option<&'a [u32]>,
+    /// Whether windows lead up to their sample, so that their trend matters.
+    pub(crate) looks_back: bool,
     pub(crate) pretrained: Option<Pretrained<'a>>,
 }
 
@@ -196,7 +186,11 @@ impl Front<'_> {
             let [_, _, channels] = shape;
             let pixels = self.pick(&span.collect::<Vec<_>>());
             let pixels = pixels.standardised(self.train, channels, |at| at % channels);
-            view.images.push(Image { shape, pixels });
+            view.images.push(Image { grid: Grid::Picture(shape), pixels });
+        }
+        for Placed { shape, span } in parts.spectrograms {
+            let pixels = self.pick(&span.collect::<Vec<_>>());
+            view.images.push(Image { grid: Grid::Spectrogram(shape), pixels });
         }
         Ok(view)
     }
@@ -204,10 +198,12 @@ impl Front<'_> {
     /// The values at `positions` of every row.
     fn pick(&self, positions: &[usize]) -> Block<f32> {
         let rows = self.values.chunks(self.schema.width());
+        let mut values = Vec::with_capacity(rows.len() * positions.len());
+        rows.for_each(|row| values.extend(positions.iter().map(|&at| row[at])));
         Block {
             network: Network::columns(positions.iter().copied()),
             width: positions.len(),
-            values: rows.flat_map(|row| positions.iter().map(|&at| row[at])).collect(),
+            values,
         }
     }
 
@@ -228,21 +224,29 @@ impl Front<'_> {
         let readings = Block { network: pick, ..self.pick(&positions) };
         let scaled = readings.standardised(self.train, channels, |at| at / length).network;
 
-        let full = Window { channels, length, with_course: true };
-        let plain = Window { with_course: false, ..full };
+        let plain = Window { channels, length, with_course: false, with_trend: false };
+        let course = plain.outputs()..Window { with_course: true, ..plain }.outputs();
+        let full = Window { with_course: true, with_trend: self.looks_back, ..plain };
         let block = self.run(scaled.clone().then(Layer::Window(full)), full.outputs())?;
-        let mut course = plain.outputs()..full.outputs();
-        let keeps_course = self.labels.is_none_or(|labels| {
-            course.any(|column| tells_classes_apart(&block, column, labels, self.train))
-        });
-        if keeps_course {
-            return Ok(block);
+        let tells = |column: usize| {
+            self.labels.is_none_or(|labels| tells_classes_apart(&block, column, labels, self.train))
+        };
+        let with_course = course.clone().any(tells) && crate::knob("COURSE", 1.0) > 0.0;
+        let mut kept: Vec<usize> =
+            (0..full.outputs()).filter(|column| with_course || !course.contains(column)).collect();
+        let mut network = scaled.then(Layer::Window(Window { with_course, ..full }));
+        if crate::knob("SELECT", 0.0) > 0.0 {
+            let chosen: Vec<usize> =
+                (0..kept.len()).filter(|&at| at < channels || tells(kept[at])).collect();
+            tracing::info!("kept {} of {}", chosen.len(), kept.len());
+            kept = chosen.iter().map(|&at| kept[at]).collect();
+            network = network.then(Layer::Columns(chosen));
         }
         let rows = block.values.chunks(block.width);
         Ok(Block {
-            network: scaled.then(Layer::Window(plain)),
-            width: plain.outputs(),
-            values: rows.flat_map(|row| &row[..plain.outputs()]).copied().collect(),
+            network,
+            width: kept.len(),
+            values: rows.flat_map(|row| kept.iter().map(|&column| row[column])).collect(),
         })
     }
 
@@ -265,23 +269,4 @@ impl Front<'_> {
         let network = Network::columns(span).then(Layer::Backbone(Arc::clone(backbone)));
         self.run(network, backbone.width()).map_err(|error| backbone.unsuitable(error))
     }
-}
-
-/// Whether the classes explain more of the column's variance than chance would, by 5 points.
-fn tells_classes_apart(block: &Block<f32>, column: usize, labels: &[u32], train: &Rows) -> bool {
-    let rows = &train.indices;
-    let classes = rows.iter().map(|&row| labels[row] as usize + 1).max().unwrap_or(1);
-    let mut sums = vec![0.0; classes];
-    let mut counts = vec![0.0f64; classes];
-    let mut squares = 0.0;
-    for &row in rows {
-        let value = f64::from(block.row(row)[column]);
-        sums[labels[row] as usize] += value;
-        counts[labels[row] as usize] += 1.0;
-        squares += value * value;
-    }
-
-    let common = sums.iter().sum::<f64>().powi(2) / rows.len() as f64;
-    let between: f64 = sums.iter().zip(counts).map(|(sum, count)| sum * sum / count.max(1.0)).sum();
-    (between - common) / (squares - common) > 0.05 + 4.0 * classes as f64 / rows.len() as f64
 }

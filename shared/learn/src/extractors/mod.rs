@@ -3,13 +3,17 @@
 //! Training runs the front's own layers once over its rows, so the deployed preprocessing cannot
 //! differ from the trained one.
 
+mod convolutional;
+mod disturb;
 mod front;
 mod pieces;
 mod scale;
+mod series;
 mod tower;
 mod variation;
 mod view;
 
+pub(crate) use convolutional::Convolutional;
 pub(crate) use front::{Extractor, Front, Pretrained};
 pub(crate) use tower::{EMBEDDING, Shape, Tower, in_chunks};
 pub(crate) use view::{Batch, Block, Image, View};

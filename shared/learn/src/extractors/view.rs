@@ -5,7 +5,7 @@ use rand::RngExt;
 use super::{scale::Scale, variation::Variation};
 use crate::{
     data::Rows,
-    export::{Layer, Network},
+    export::{Layer, LogMel, Network},
     layers::Rng,
 };
 
@@ -44,10 +44,17 @@ impl Block<f32> {
     }
 }
 
+/// What an image shows.
+#[derive(Clone, Copy)]
+pub(crate) enum Grid {
+    /// Of this height, width and channels.
+    Picture([usize; 3]),
+    Spectrogram(LogMel),
+}
+
 #[derive(Clone)]
 pub(crate) struct Image {
-    /// Height, width and channels.
-    pub(crate) shape: [usize; 3],
+    pub(crate) grid: Grid,
     pub(crate) pixels: Block<f32>,
 }
 
@@ -97,7 +104,11 @@ impl View {
         batch
     }
 
-    /// From a schema's row to the dense columns, the tokens and each image, side by side.
+    pub(crate) fn has_sounds(&self) -> bool {
+        self.images.iter().any(|image| matches!(image.grid, Grid::Spectrogram(_)))
+    }
+
+    /// From a condensed row to the dense columns, the tokens and each image, side by side.
     pub(crate) fn front(&self) -> Network {
         let mut parts = Vec::new();
         parts.extend((self.dense.width > 0).then(|| self.dense.network.clone()));
@@ -148,11 +159,15 @@ impl Batch {
 
     /// Moves each row's numbers its share of the way towards the same row of `other`.
     pub(crate) fn towards(mut self, other: &Self, shares: &[f32]) -> Self {
-        let width = (self.dense.len() / self.rows).max(1);
-        for ((row, other), share) in
-            self.dense.chunks_mut(width).zip(other.dense.chunks(width)).zip(shares)
-        {
-            row.iter_mut().zip(other).for_each(|(value, other)| *value += share * (other - *value));
+        let own = [&mut self.dense].into_iter().chain(&mut self.images);
+        for (own, other) in own.zip([&other.dense].into_iter().chain(&other.images)) {
+            let width = (own.len() / self.rows).max(1);
+            for ((row, other), share) in own.chunks_mut(width).zip(other.chunks(width)).zip(shares)
+            {
+                row.iter_mut()
+                    .zip(other)
+                    .for_each(|(value, other)| *value += share * (other - *value));
+            }
         }
         self
     }

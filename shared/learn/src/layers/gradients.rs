@@ -61,6 +61,13 @@ fn convolutions_and_pooling_match_finite_differences_on_odd_sizes() {
 }
 
 #[test]
+fn the_sound_network_matches_finite_differences_on_odd_lengths() {
+    let net = SoundNet::new(&mut rng(), 37, 6, 5).unwrap();
+    let clips = values(&random(&mut rng(), (3, net.inputs()), 1.0).unwrap()).unwrap();
+    check(&net.weights(), || net.forward(clips.clone(), &mut Pass::Infer));
+}
+
+#[test]
 fn bags_match_finite_differences() {
     let bag = Bag::new(&mut rng(), 4, 3, 1.0).unwrap();
     check(std::slice::from_ref(&bag.table), || bag.forward(vec![1, 2, 0, 2, 4, 4], 2));

@@ -21,6 +21,7 @@ mod loss;
 mod matmul;
 mod optimiser;
 mod quantiser;
+mod sound;
 
 pub(crate) use bag::Bag;
 pub(crate) use conditional::conditional_score;
@@ -29,6 +30,7 @@ pub(crate) use dense::{Dense, Mlp};
 pub(crate) use loss::{cross_entropy, log_softmax, softmax};
 pub(crate) use optimiser::AdamW;
 pub(crate) use quantiser::{quantise, saturation};
+pub(crate) use sound::SoundNet;
 
 /// All randomness comes from this seeded generator: candle's own cannot be seeded on the CPU.
 pub(crate) type Rng = rand::rngs::Xoshiro256PlusPlus;

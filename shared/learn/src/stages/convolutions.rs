@@ -1,18 +1,22 @@
 //! Trains the convolutional networks of X and S together, then makes them part of the fronts.
 //! Every later stage reads their outputs, computed once.
 
+use rand::RngExt;
+
 use super::{
     descent::{Length, Stage, Step},
     study::Study,
 };
 use crate::{
     error::Result,
-    extractors::{Block, Image, Shape, Tower, in_chunks},
-    layers::{ConvNet, Dense, Pass, Rng},
+    extractors::{Batch, Block, Convolutional, Image, Shape, Tower, in_chunks},
+    layers::{Dense, Pass, Rng},
     settings::Settings,
 };
 
-const LENGTH: Length = Length::new(30.0, 300..=3500);
+const FOR_PICTURES: Length = Length::new(30.0, 300..=3500);
+/// Every step disturbs its sounds anew, so even a few hundred bear long training.
+const FOR_SOUNDS: Length = Length::new(60.0, 3000..=6000);
 /// The weight in the loss of each image's own classifier.
 const OWN_WEIGHT: f64 = 0.25;
 
@@ -21,9 +25,12 @@ pub(crate) fn train_and_freeze(study: &mut Study, rng: &mut Rng) -> Result<()> {
         return Ok(());
     }
     let tower = train(study, rng)?;
-    if !study.x.images.is_empty() {
-        // The convolutions have done most of the work, and take most of the edge graph.
-        study.regularisation.shape.width = study.settings.width * 2 / 3;
+    // The convolutions have done most of the work, and take most of the edge graph.
+    let shape = &mut study.regularisation.shape;
+    if study.x.has_sounds() {
+        *shape = Shape { width: shape.width / 2, ..shape.no_deeper_than(2) };
+    } else if !study.x.images.is_empty() {
+        shape.width = shape.width * 2 / 3;
     }
 
     let every_row: Vec<usize> = (0..study.data.rows.count()).collect();
@@ -33,26 +40,64 @@ pub(crate) fn train_and_freeze(study: &mut Study, rng: &mut Rng) -> Result<()> {
             let values =
                 in_chunks(&every_row, |rows| net.forward(pixels.gather(rows), &mut Pass::Infer))?;
             let network = pixels.network.then(net.export()?);
-            view.append(Block { network, width: ConvNet::WIDTH, values }, &study.data.split.train);
+            view.append(
+                Block { network, width: Convolutional::WIDTH, values },
+                &study.data.split.train,
+            );
         }
     }
     Ok(())
 }
 
+/// Rows of X and of S, and what a network should give for them.
+struct Examples {
+    inputs: [Batch; 2],
+    truth: Vec<f32>,
+}
+
+impl Examples {
+    fn draw(study: &Study, size: usize, rng: &mut Rng) -> Self {
+        let drawn = study.train().draw(size, rng);
+        Self {
+            inputs: [&study.x, &study.side].map(|view| view.batch(&drawn)),
+            truth: study.data.truth(&drawn),
+        }
+    }
+
+    /// Moves half of the rows up to halfway towards those of `others`, and their truth with them.
+    fn mixed(mut self, others: &Self, rng: &mut Rng) -> Self {
+        let rows = others.inputs[0].rows;
+        let share = crate::knob("MIX", 0.5);
+        let shares: Vec<f32> = (0..rows)
+            .map(|_| if rng.random::<f32>() < share { 0.5 * rng.random::<f32>() } else { 0.0 })
+            .collect();
+        let outputs = self.truth.len() / rows;
+        for (at, (own, other)) in self.truth.iter_mut().zip(&others.truth).enumerate() {
+            *own += shares[at / outputs] * (other - *own);
+        }
+        let [x, side] = self.inputs;
+        let [other_x, other_side] = &others.inputs;
+        Self { inputs: [x.towards(other_x, &shares), side.towards(other_side, &shares)], ..self }
+    }
+}
+
 fn train(study: &Study, rng: &mut Rng) -> Result<Tower> {
     let views = [&study.x, &study.side];
+    let has_sounds = study.x.has_sounds() || study.side.has_sounds();
     let target = &study.data.target;
     let shape = Shape { depth: 1, ..study.regularisation.shape };
     let tower = Tower::new(rng, &views, study.train(), shape, target.outputs())?;
     // Each image also has a classifier of its own, so that it is of use without the other.
     let images = study.x.images.iter().chain(&study.side.images);
-    let own_heads = images.map(|_| Dense::linear(rng, ConvNet::WIDTH, target.outputs()));
+    let own_heads = images.map(|_| Dense::linear(rng, Convolutional::WIDTH, target.outputs()));
     let own_heads = own_heads.collect::<Result<Vec<_>, _>>()?;
 
     let loss = |Step { size, rng, .. }: Step<'_>| {
-        let drawn = study.train().draw(size, rng);
-        let truth = study.data.truth(&drawn);
-        let [x, side] = views.map(|view| view.batch(&drawn));
+        let mut examples = Examples::draw(study, size, rng);
+        if has_sounds {
+            examples = examples.mixed(&Examples::draw(study, size, rng), rng);
+        }
+        let Examples { inputs: [x, side], truth } = examples;
         let pass = &mut Pass::Train { rng, dropout: (2.0 * study.regularisation.dropout).min(0.9) };
         let parts = tower.extract(&[&x, &side], pass)?;
 
@@ -67,17 +112,32 @@ fn train(study: &Study, rng: &mut Rng) -> Result<Tower> {
         || Ok(study.calibrator.tempered_loss(&tower.infer(&views, &study.checked.indices)?));
 
     let settings = Settings {
-        batch: (study.settings.batch / 2).max(8),
+        batch: (study.settings.batch / if has_sounds { 8 } else { 2 }).max(8),
         learning_rate: 0.6 * study.settings.learning_rate,
         ..study.settings.clone()
     };
     let mut weights = tower.weights();
     weights.extend(own_heads.iter().flat_map(Dense::weights));
-    Stage::new("convolutions", LENGTH, study.train(), &settings).run(
-        &weights,
-        rng,
-        loss,
-        Some(&check),
-    )?;
+    let length = if has_sounds { FOR_SOUNDS } else { FOR_PICTURES };
+    let mut stage = Stage::new("convolutions", length, study.train(), &settings);
+    stage.steps = (stage.steps as f32 * crate::knob("STEPS", 1.0)) as usize;
+    stage.rate *= crate::knob("RATE", 1.0);
+    // Sets of sounds are often small, and their few held-out rows would stop the stage by chance.
+    stage.run(&weights, rng, loss, (!has_sounds).then_some(&check))?;
+    if has_sounds {
+        let acc = |rows: &crate::data::Rows| -> Result<f64> {
+            Ok(target
+                .outcome(
+                    &target.posteriors(tower.infer(&views, &rows.indices)?),
+                    &study.data.rows.truth_of(rows),
+                    0.05,
+                )
+                .score())
+        };
+        tracing::info!("KNOB conv acc {:.4} loss {:.4}", acc(&study.checked)?, check()?);
+        if crate::knob("STOP", 0.0) > 0.0 {
+            std::process::exit(0);
+        }
+    }
     Ok(tower)
 }

@@ -1,19 +1,18 @@
 //! From trained graphs to a bundle.
 
 use sidewire_model::{
-    Bits, Bundle, Description, Details, Graphs, Quantiser, Rung, Schema, Scores, TrainingObjective,
+    Bits, Bundle, Description, Details, Graphs, Numeric, Quantiser, Schema, Scores,
+    TrainingObjective,
 };
 
 use super::study::Study;
 use crate::{
     error::Result,
-    evaluate::Deployed,
+    evaluate::{Deployed, Figures},
     export::{Network, Port},
     extractors::Extractor,
+    target::Number,
 };
-
-/// The manifest's scores are taken on at most this many held-out rows.
-const SCORED_ROWS: usize = 20_000;
 
 /// The graphs of the device and of the cloud.
 pub(crate) struct Halves {
@@ -42,17 +41,23 @@ pub(crate) struct Summary {
 impl Study {
     /// `edge.onnx`, where `f` follows the front of X.
     pub(super) fn edge_graph(&self, f: Network) -> Vec<u8> {
-        let input = Port { name: "x", width: self.data.x.width() };
-        self.x.front().then(f).to_onnx(input, Port { name: "features", width: self.settings.k })
+        let input = Port { name: "x", width: self.data.x.raw.width() };
+        let front = self.data.x.network.clone().then(self.x.front());
+        front.then(f).to_onnx(input, Port { name: "features", width: self.settings.k })
     }
 
     pub(super) fn side_port(&self) -> Port {
-        Port { name: "side", width: self.data.side.width() }
+        Port { name: "side", width: self.data.side.raw.width() }
+    }
+
+    /// From a raw row of S to what its towers read.
+    pub(super) fn side_front(&self) -> Network {
+        self.data.side.network.clone().then(self.side.front())
     }
 
     /// `side.onnx`, where `table` follows the front of S.
     pub(super) fn side_graph(&self, table: Network, width: usize) -> Vec<u8> {
-        self.side.front().then(table).to_onnx(self.side_port(), Port { name: "table", width })
+        self.side_front().then(table).to_onnx(self.side_port(), Port { name: "table", width })
     }
 }
 
@@ -71,29 +76,44 @@ impl Summary {
         let data = &study.data;
         let mut description = Description {
             objective: objective.rule(),
-            x: data.x.clone(),
-            side: data.side.clone(),
+            x: data.x.raw.clone(),
+            side: data.side.raw.clone(),
             window: data.window,
             label: data.target.column.clone(),
-            labels: data.target.classes.clone(),
+            labels: data.target.labels.clone(),
             quantiser: Quantiser { k: study.settings.k, bits: validated.bits },
             side_table_width: validated.side_table_width,
             correlations: Vec::new(),
             training_sigmas: Vec::new(),
             validation: Scores::default(),
         };
-        let bundle = Bundle::new(description.clone(), validated.graphs)?;
-        let held_out = data.rows.select(&data.split.held_out.thinned(SCORED_ROWS));
-        let deployed = Deployed::new(&bundle, &held_out, &study.runtime)?;
-        description.validation = deployed.scores()?;
-
         let mut details = Details::default();
         details.objective = Some(objective);
         details.held_out = Some(data.split.description.clone());
         details.max_gap_ms = data.max_gap.map(|gap| gap.as_millis() as u64);
-        details.chance = Some(deployed.outcome(Rung::NONE)?.chance());
-        details.x_extractors = extractor_names(&data.x, study.has_backbone);
-        details.side_extractors = extractor_names(&data.side, false);
+        details.side_window.clone_from(&data.side_window);
+        details.x_extractors = extractor_names(&data.x.raw, study.has_backbone);
+        details.side_extractors = extractor_names(&data.side.raw, false);
+
+        let bundle = Bundle::new(description.clone(), validated.graphs)?;
+        let held_out = data.held_out_records.labelled();
+        let mut deployed = Deployed::new(&bundle, &data.target, held_out, &study.runtime)?;
+        let tails = deployed.calibrate_intervals()?;
+        match deployed.figures()? {
+            Figures::Classes { scores, chance } => {
+                description.validation = scores;
+                details.chance = chance;
+            }
+            Figures::Number(errors) => {
+                description.validation.samples = errors.samples;
+                details.numeric = data.target.number.as_ref().map(|Number { field, knots }| {
+                    let mut numeric = Numeric::new(field.clone(), knots.clone());
+                    numeric.tails = tails;
+                    numeric.validation = errors;
+                    numeric
+                });
+            }
+        }
         Ok(Self { description, details })
     }
 

@@ -60,7 +60,7 @@ pub(crate) struct Study {
     pub(crate) regularisation: Regularisation,
     /// The held-out rows that stages look at.
     pub(crate) checked: Rows,
-    /// Holds the labels of `checked`.
+    /// Holds the truth of `checked`.
     pub(crate) calibrator: Calibrator,
     pub(crate) has_backbone: bool,
     /// A backbone can be slow under tract. Without one, tract keeps a seed's bundle the same
@@ -76,14 +76,20 @@ impl Study {
         pretrained: Option<Pretrained<'_>>,
     ) -> Result<Self> {
         let of_x = Front {
-            schema: &data.x,
+            schema: &data.x.condensed,
             values: &data.rows.x,
             train: &data.split.train,
-            labels: Some(&data.rows.labels),
+            labels: Some(&data.rows.truth.labels),
+            looks_back: data.target.number.is_some(),
             pretrained,
         };
-        let of_side =
-            Front { schema: &data.side, values: &data.rows.side, pretrained: None, ..of_x };
+        let of_side = Front {
+            schema: &data.side.condensed,
+            values: &data.rows.side,
+            looks_back: of_x.looks_back || data.side_window.is_some(),
+            pretrained: None,
+            ..of_x
+        };
         let most_checked = CHECKED_ROWS.min(CHECKED_PROBABILITIES / data.target.outputs());
         let checked = data.split.held_out.thinned(most_checked);
         Ok(Self {

@@ -48,7 +48,7 @@ impl Search<'_> {
 /// Sets whatever the settings leave open.
 pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> {
     for view in [&mut study.x, &mut study.side] {
-        view.learn_variation(&study.data.split.train, &study.data.rows.labels);
+        view.learn_variation(&study.data.split.train, &study.data.rows.truth.labels);
     }
     let Study { x, side, settings, .. } = &*study;
     if [x, side].iter().all(|view| view.dense.values.iter().all(|&value| value == 0.0)) {

@@ -1,17 +1,15 @@
 //! What Sidewire is compared with. Each classifier gets the same rows as the link's own training,
 //! and as many steps.
 
-use std::{cell::OnceCell, io::Write};
+use std::cell::OnceCell;
 
-use flate2::{Compression, write::DeflateEncoder};
-use half::f16;
 use sidewire_model::Posterior;
 
 use crate::{
     data::Rows,
-    error::{Error, Result},
+    error::Result,
     stages::{Classifier, Inputs, Stream, Student, Study, Teacher, Trained},
-    target::{Outcome, mix},
+    target::{Number, Outcome, mix},
 };
 
 /// A probability in the device's posterior gets at least this many bits.
@@ -47,12 +45,20 @@ impl Answers {
         }
     }
 
+    /// A number's intervals are calibrated on the held-out rows.
+    fn outcome(&self, study: &Study, logits: &[f32], rows: &Rows) -> Outcome {
+        let target = &study.data.target;
+        let held_out = target.posteriors(self.held_out.clone());
+        let tail = target.tail(&held_out, &study.data.rows.truth_of(&study.checked));
+        target.outcome(&target.posteriors(logits.to_vec()), &study.data.rows.truth_of(rows), tail)
+    }
+
     pub(super) fn on_held_out_rows(&self, study: &Study) -> Outcome {
-        study.data.outcome(self.held_out.clone(), &study.checked)
+        self.outcome(study, &self.held_out, &study.checked)
     }
 
     pub(super) fn on_test_rows(&self, study: &Study) -> Outcome {
-        study.data.outcome(self.test.clone(), &study.data.test)
+        self.outcome(study, &self.test, &study.data.test)
     }
 }
 
@@ -97,10 +103,32 @@ impl Baselines {
         Ok(Answers::blend(study, parts, Teacher::PRIOR_WEIGHTS))
     }
 
-    /// P(y|s) P(label sent | y).
+    /// P(y|s) P(label or estimate sent | y).
     pub(super) fn label(&self, study: &Study) -> Result<Answers> {
+        if let Some(number) = &study.data.target.number {
+            return self.estimate(study, number);
+        }
         let parts = [self.side_only(study)?, &self.label_evidence(study)?];
         Ok(Answers::blend(study, parts, [1.0, 1.0]))
+    }
+
+    /// The device sends its estimate's position among the knots, in a byte. Its errors there are
+    /// taken to be normal, and the blend finds their size.
+    fn estimate(&self, study: &Study, number: &Number) -> Result<Answers> {
+        const LEVELS: f64 = 255.0;
+        const PRIOR_DEVIATION: f64 = 2.0;
+        let knots = study.outputs();
+        let evidence = self.x_only(study)?.map(|logits| {
+            let mut evidence = Vec::with_capacity(logits.len());
+            for posterior in study.data.target.posteriors(logits.to_vec()) {
+                let step = (knots - 1) as f64 / LEVELS;
+                let sent = (number.position(number.knots.mean(&posterior.0)) / step).round() * step;
+                let misses = (0..knots).map(|knot| (knot as f64 - sent) / PRIOR_DEVIATION);
+                evidence.extend(misses.map(|miss| (-miss * miss / 2.0) as f32));
+            }
+            evidence
+        });
+        Ok(Answers::blend(study, [self.side_only(study)?, &evidence], [0.5, 1.0]))
     }
 
     /// ln P(label sent | y) for each y, counted on held-out rows. A held-out row's own count is
@@ -113,7 +141,8 @@ impl Baselines {
         };
         let device = self.x_only(study)?;
         let held_out = sent(&device.held_out);
-        let truths = study.calibrator.labels.iter().map(|&truth| truth as usize);
+        let truths = study.data.rows.labels_of(&study.checked.indices);
+        let truths = truths.iter().map(|&truth| truth as usize);
 
         let mut counts = vec![PSEUDO_COUNT; classes * classes];
         let mut totals = vec![PSEUDO_COUNT * classes as f32; classes];
@@ -158,7 +187,8 @@ impl Baselines {
 /// ln P(y), which P(y|x) and P(y|s) would otherwise both count.
 fn log_shares(study: &Study, rows: &Rows) -> Vec<f32> {
     let mut counts = vec![1.0; study.outputs()];
-    rows.iter().for_each(|(row, weight)| counts[study.data.rows.labels[row] as usize] += weight);
+    rows.iter()
+        .for_each(|(row, weight)| counts[study.data.rows.truth.labels[row] as usize] += weight);
     counts.into_iter().map(|count: f64| (count / rows.total()).ln() as f32).collect()
 }
 
@@ -194,34 +224,4 @@ impl Entry {
         sent.iter().for_each(|&class| received[class] = rounded(exact[class]));
         received
     }
-}
-
-/// The bytes a sample when all test rows of X are deflated together, in the narrowest type that
-/// holds them exactly. Like bytes stand together, in whichever order compresses better.
-pub(super) fn compressed_bytes(study: &Study) -> Result<f64> {
-    let rows = study.data.rows.select(&study.data.test);
-    let exact = |narrowed: fn(f32) -> f32| rows.x.iter().all(|&value| narrowed(value) == value);
-    let (size, bits_of): (u32, fn(f32) -> u32) = if exact(|value| f32::from(value as u8)) {
-        (1, |value| value as u32)
-    } else if exact(|value| f32::from(value as i16)) {
-        (2, |value| u32::from(value as i16 as u16))
-    } else if exact(|value| f16::from_f32(value).into()) {
-        (2, |value| f16::from_f32(value).to_bits().into())
-    } else {
-        (4, f32::to_bits)
-    };
-
-    let width = study.data.x.width();
-    let by_column = (0..width).flat_map(|column| rows.x.iter().skip(column).step_by(width));
-    let mut least = usize::MAX;
-    for values in [&rows.x, &by_column.copied().collect()] {
-        let mut deflate = DeflateEncoder::new(Vec::new(), Compression::default());
-        for byte in 0..size {
-            let plane: Vec<u8> =
-                values.iter().map(|&value| (bits_of(value) >> (8 * byte)) as u8).collect();
-            deflate.write_all(&plane).map_err(Error::output)?;
-        }
-        least = least.min(deflate.finish().map_err(Error::output)?.len());
-    }
-    Ok(least as f64 / rows.count() as f64)
 }

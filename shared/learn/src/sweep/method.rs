@@ -25,7 +25,7 @@ pub enum SweepMethod {
     Pca,
     /// The device's k likeliest labels with quantised probabilities, fused with S
     Posterior,
-    /// The device's own label, fused with S
+    /// The device's own label or estimate, fused with S
     Label,
     /// All of X
     Raw,

@@ -13,12 +13,14 @@ use crate::{
     pipeline::{Pipeline, open_backbone},
     report::{Folder, Report, TextTable},
     settings::{Recipe, Settings},
+    target::Measure,
 };
 
 mod advice;
 mod baselines;
 mod fingerprint;
 mod method;
+mod raw_size;
 mod report;
 mod results;
 mod tables;
@@ -68,10 +70,12 @@ struct Workplace<'a> {
 }
 
 impl Sweep {
-    /// Every method at every rung, with the recipe's own bits and seed.
+    /// Every method that suits the target, at every rung, with the recipe's own bits and seed.
     pub fn new(recipe: Recipe) -> Self {
+        let mut methods = SweepMethod::value_variants().to_vec();
+        methods.retain(|&method| !recipe.is_numeric || method != SweepMethod::Posterior);
         Self {
-            methods: SweepMethod::value_variants().to_vec(),
+            methods,
             bits: vec![recipe.settings.bits],
             seeds: vec![recipe.settings.seed],
             ks: Vec::new(),
@@ -115,6 +119,10 @@ impl Sweep {
         if let Some(k) = self.ks.iter().find(|k| !(1..=most).contains(k)) {
             let cause = format!("--ks has {k}, but the code has 1 to {most} features. See --k");
             return Err(Error::Setting(cause));
+        }
+        if self.recipe.is_numeric && self.methods.contains(&SweepMethod::Posterior) {
+            let cause = "the method `posterior` is for classes. For a number, `label` is the device's own estimate";
+            return Err(Error::Setting(cause.into()));
         }
         if self.methods.is_empty() || self.bits.is_empty() || self.seeds.is_empty() {
             return Err(Error::Setting("a sweep needs a method, a bit width and a seed".into()));
@@ -194,9 +202,12 @@ fn write(workplace: &Workplace<'_>, trials: &[Trial], meter: Meter<'_>) -> Resul
         trials[0].held_out
     );
     folder.write_csv("results.csv", &tables::results(&means, meter))?;
-    folder.write("accuracy.svg", report::accuracy_plot(&means, Across::Bytes).svg()?)?;
+    folder.write("accuracy.svg", report::score_plot(&means, Across::Bytes).svg()?)?;
     folder.write_report(&Report {
-        title: "Bandwidth against accuracy",
+        title: match means[0].measure() {
+            Measure::Accuracy => "Bandwidth against accuracy",
+            Measure::Rmse => "Bandwidth against error",
+        },
         subject,
         finding: advice.text.clone(),
         sections: report::sections(trials, &means, &advice, table.clone())?,

@@ -9,16 +9,19 @@ use super::{
 use crate::{
     error::Result,
     report::{Ink, Mark, Plot, Section, Series, TextTable},
+    target::{ClassOutcome, Measure, NumberOutcome, Outcome, percent},
 };
 
-/// What accuracy is plotted against.
+/// What the score is plotted against.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Across {
     Bytes,
+    Bits,
     Features,
 }
 
-pub(super) fn accuracy_plot(means: &[Mean<'_>], across: Across) -> Plot {
+pub(super) fn score_plot(means: &[Mean<'_>], across: Across) -> Plot {
+    let measure = means[0].measure();
     let of_features =
         || means.iter().map(Mean::point).filter(|point| point.method.sends_features());
     let several_widths = of_features().any(|point| point.bits != means[0].point().bits);
@@ -26,6 +29,7 @@ pub(super) fn accuracy_plot(means: &[Mean<'_>], across: Across) -> Plot {
         SweepMethod::Raw => format!("raw upload, {bytes} B"),
         SweepMethod::SideOnly => "S alone".to_owned(),
         SweepMethod::XOnly => "X alone".to_owned(),
+        SweepMethod::Label if measure == Measure::Rmse => "device's estimate".to_owned(),
         SweepMethod::Label => "device's label".to_owned(),
         SweepMethod::Posterior => "device's posterior".to_owned(),
         _ if several_widths => format!("{}, {bits} bits", method.name()),
@@ -33,6 +37,7 @@ pub(super) fn accuracy_plot(means: &[Mean<'_>], across: Across) -> Plot {
     };
     let position = |mean: &Mean<'_>| match across {
         Across::Bytes => (mean.point().bytes.max(1) as f64).log2(),
+        Across::Bits => (mean.point().k as f64 * f64::from(mean.point().bits)).max(1.0).log2(),
         Across::Features => mean.point().k as f64,
     };
     let series = |line: &[Mean<'_>]| {
@@ -40,18 +45,22 @@ pub(super) fn accuracy_plot(means: &[Mean<'_>], across: Across) -> Plot {
         // Of the rungs that take the same bytes, the longest.
         let rungs = line.chunk_by(|a, b| position(a) == position(b)).filter_map(<[_]>::last);
         let mark = if first.method.has_rungs() { Mark::Path } else { Mark::Level };
-        Series::new(name(first), mark, rungs.map(|mean| (position(mean), 100.0 * mean.accuracy())))
+        Series::new(
+            name(first),
+            mark,
+            rungs.map(|mean| (position(mean), measure.figure(mean.score()))),
+        )
     };
 
     let line_of = |mean: &Mean<'_>| (mean.point().method, mean.point().bits);
     let lines = means.chunk_by(|a, b| line_of(a) == line_of(b)).map(series).collect();
-    match across {
-        Across::Bytes => Plot {
-            doubling: true,
-            ..Plot::new("payload bytes a sample", "test accuracy, %", lines)
-        },
-        Across::Features => Plot::new("k, features sent", "test accuracy, %", lines),
-    }
+    let x_title = match across {
+        Across::Bytes => "payload bytes a sample",
+        Across::Bits => "payload bits a sample",
+        Across::Features => "k, features sent",
+    };
+    let y_title = if measure == Measure::Rmse { "test RMSE" } else { "test accuracy, %" };
+    Plot { doubling: across != Across::Features, ..Plot::new(x_title, y_title, lines) }
 }
 
 fn by_feature(name: &str, values: &[f64]) -> Series {
@@ -65,7 +74,7 @@ fn spectrum(trials: &[Trial]) -> Result<Option<Section>> {
     };
     if let Some(trial) = of(SweepMethod::Conditional).or(of(SweepMethod::Refined)) {
         let note = "What each feature of the H-score stage adds to S and to the features before \
-                    it: the fall in the Brier score on held-out rows, times the number of classes.";
+                    it: the fall in the Brier score on held-out rows, times the number of classes or knots.";
         let plot = Plot::new("feature", "held-out gain", vec![by_feature("", &trial.gains)]);
         return Section::plot("The spectrum", note, &plot).map(Some);
     }
@@ -81,28 +90,11 @@ fn spectrum(trials: &[Trial]) -> Result<Option<Section>> {
     section.transpose()
 }
 
-pub(super) fn sections(
-    trials: &[Trial],
-    means: &[Mean<'_>],
-    advice: &Advice<'_>,
-    overview: TextTable,
+fn class_sections(
+    outcome: &ClassOutcome,
+    labels: &[String],
+    subject: &str,
 ) -> Result<Vec<Section>> {
-    let mut sections = vec![
-        Section::plot(
-            "Accuracy against bytes",
-            "Dashed lines have one size: all of X, a label, or nothing.",
-            &accuracy_plot(means, Across::Bytes),
-        )?,
-        Section::plot(
-            "Accuracy against k",
-            "One model serves every k: a shorter code is a prefix of a longer one.",
-            &accuracy_plot(means, Across::Features),
-        )?,
-    ];
-    sections.extend(spectrum(trials)?);
-
-    let Point { method, bytes, outcome, .. } = advice.chosen.point();
-    let subject = format!("For {} at {bytes} B, on the first seed.", method.name());
     let filled = outcome.reliability.iter().filter(|bin| bin.share >= 0.005);
     let observed =
         Series::new("observed", Mark::Path, filled.map(|bin| (bin.confidence, bin.accuracy)));
@@ -110,13 +102,57 @@ pub(super) fn sections(
     let plot =
         Plot::new("confidence", "accuracy", vec![observed, Series { ink: Ink::Grey, ..ideal }]);
     let note = format!("{subject} The expected calibration error is {:.3}.", outcome.ece());
-    sections.push(Section::plot("Reliability", note, &plot)?);
+    let reliability = Section::plot("Reliability", note, &plot)?;
 
     let note = format!(
         "{subject} Rows are true labels and columns are answers, for up to {CLASSES_SHOWN} classes."
     );
-    sections.push(Section::table("Confusion matrix", note, confusion(outcome, &trials[0].labels)));
-    let note = "The mean over seeds, with Wilson's 95% interval. Socket bytes are for batches of 64 \
+    Ok(vec![reliability, Section::table("Confusion matrix", note, confusion(outcome, labels))])
+}
+
+fn predicted_against_true(outcome: &NumberOutcome, subject: &str) -> Result<Section> {
+    let truths = || outcome.plotted.iter().map(|row| row.truth);
+    let ends = [truths().fold(f64::MAX, f64::min), truths().fold(f64::MIN, f64::max)];
+    let exact = Series::new("exact", Mark::Curve, ends.map(|end| (end, end)));
+    let rows = Series::new(
+        "test rows",
+        Mark::Cloud,
+        outcome.plotted.iter().map(|row| (row.truth, row.value)),
+    );
+    let plot = Plot::new("true", "predicted", vec![rows, Series { ink: Ink::Grey, ..exact }]);
+    let note =
+        format!("{subject} The 90% intervals hold {} of the test rows.", percent(outcome.coverage));
+    Section::plot("Predicted against true", note, &plot)
+}
+
+pub(super) fn sections(
+    trials: &[Trial],
+    means: &[Mean<'_>],
+    advice: &Advice<'_>,
+    overview: TextTable,
+) -> Result<Vec<Section>> {
+    let one_size = "Dashed lines have one size: all of X, the device's answer, or nothing.";
+    let prefixes = "One model serves every k: a shorter code is a prefix of a longer one.";
+    let [size_title, k_title] = match means[0].measure() {
+        Measure::Accuracy => ["Accuracy against bytes", "Accuracy against k"],
+        Measure::Rmse => ["Error against bits", "Error against k"],
+    };
+    let size = if means[0].measure() == Measure::Rmse { Across::Bits } else { Across::Bytes };
+    let mut sections = vec![
+        Section::plot(size_title, one_size, &score_plot(means, size))?,
+        Section::plot(k_title, prefixes, &score_plot(means, Across::Features))?,
+    ];
+    sections.extend(spectrum(trials)?);
+
+    let Point { method, bytes, outcome, .. } = advice.chosen.point();
+    let subject = format!("For {} at {bytes} B, on the first seed.", method.name());
+    match outcome {
+        Outcome::Classes(outcome) => {
+            sections.extend(class_sections(outcome, &trials[0].labels, &subject)?)
+        }
+        Outcome::Number(outcome) => sections.push(predicted_against_true(outcome, &subject)?),
+    }
+    let note = "The mean over seeds, with the 95% interval. Socket bytes are for batches of 64 \
                 samples, a second apart. results.csv has every k.";
     sections.push(Section::table("Figures", note, overview));
     Ok(sections)

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::method::SweepMethod;
-use crate::{evaluate::half_width, target::Outcome};
+use crate::target::{Measure, Outcome};
 
 /// The bytes a sample on the encoded stream, in batches and singly, for a payload of some bytes.
 pub type Meter<'a> = &'a dyn Fn(usize) -> [f64; 2];
@@ -18,9 +18,10 @@ pub(super) struct Point {
     pub(super) bytes: usize,
     /// For the raw upload, the bytes a sample when all test rows are compressed together.
     pub(super) compressed_bytes: Option<f64>,
-    /// The accuracy on held-out rows, before they joined the last steps. Choices use only this.
+    /// The score on held-out rows, before they joined the last steps. Choices use only this.
     pub(super) validation: f64,
-    pub(super) validation_samples: f64,
+    /// Half the width of its 95% interval.
+    pub(super) validation_margin: f64,
     /// On the test rows.
     pub(super) outcome: Outcome,
 }
@@ -63,16 +64,21 @@ impl<'a> Mean<'a> {
         self.0.iter().map(|point| figure(point)).sum::<f64>() / self.0.len() as f64
     }
 
-    pub(super) fn accuracy(&self) -> f64 {
-        self.of(|point| point.outcome.accuracy)
+    pub(super) fn measure(&self) -> Measure {
+        self.point().outcome.measure()
+    }
+
+    /// On the test rows.
+    pub(super) fn score(&self) -> f64 {
+        self.of(|point| point.outcome.score())
     }
 
     pub(super) fn validation(&self) -> f64 {
         self.of(|point| point.validation)
     }
 
-    /// Of the test accuracy's 95% interval.
-    pub(super) fn half_width(&self) -> f64 {
-        self.of(|point| half_width(point.outcome.accuracy, point.outcome.samples))
+    /// Half the width of the test score's 95% interval.
+    pub(super) fn margin(&self) -> f64 {
+        self.of(|point| point.outcome.margin())
     }
 }

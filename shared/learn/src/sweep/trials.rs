@@ -3,16 +3,17 @@
 
 use std::cell::OnceCell;
 
-use sidewire_model::{Bits, Bundle, RungScore};
+use sidewire_model::{Bits, Bundle};
 
 use super::{
-    baselines::{Answers, Baselines, Entry, compressed_bytes, once},
+    baselines::{Answers, Baselines, Entry, once},
     method::SweepMethod,
+    raw_size::{compressed_bytes, raw_bytes},
     results::{Point, Trial},
 };
 use crate::{
     error::Result,
-    evaluate::Deployed,
+    evaluate::{Deployed, Figures, RungFigures},
     extractors::{Shape, Tower},
     layers::{Dense, tensor},
     linear::{Centred, Matrix, to_tensor},
@@ -48,7 +49,7 @@ impl Trials {
     }
 
     pub(super) fn x_only_accuracy(&self) -> Result<f64> {
-        Ok(self.baselines.x_only(self.study())?.on_test_rows(self.study()).accuracy)
+        Ok(self.baselines.x_only(self.study())?.on_test_rows(self.study()).score())
     }
 
     pub(super) fn run(&self, method: SweepMethod, bits: Bits) -> Result<Trial> {
@@ -72,8 +73,9 @@ impl Trials {
                 return single(1 + usize::from(study.outputs() > 256), &baselines.label(study)?);
             }
             SweepMethod::Raw => {
-                let point = self.point(method, 4 * study.data.x.width(), &baselines.raw(study)?);
-                let compressed_bytes = Some(compressed_bytes(study)?);
+                let point =
+                    self.point(method, raw_bytes(&study.data.x.raw), &baselines.raw(study)?);
+                let compressed_bytes = Some(compressed_bytes(&study.data)?);
                 return Ok(self.trial(vec![Point { compressed_bytes, ..point }]));
             }
             SweepMethod::XOnly => return single(0, baselines.x_only(study)?),
@@ -86,7 +88,7 @@ impl Trials {
         let data = &self.study().data;
         Trial {
             points,
-            labels: data.target.classes.values().to_vec(),
+            labels: data.target.labels.values().to_vec(),
             held_out: data.split.description.clone(),
             ..Trial::default()
         }
@@ -102,8 +104,8 @@ impl Trials {
             bits: 0,
             bytes,
             compressed_bytes: None,
-            validation: held_out.accuracy,
-            validation_samples: held_out.samples,
+            validation: held_out.score(),
+            validation_margin: held_out.margin(),
             outcome: answers.on_test_rows(study),
         }
     }
@@ -124,9 +126,10 @@ impl Trials {
     fn measure(&self, method: SweepMethod, bundle: &Bundle) -> Result<Trial> {
         let study = self.study();
         let manifest = bundle.manifest();
-        let test = study.data.rows.select(&study.data.test);
-        let deployed = Deployed::new(bundle, &test, &study.runtime)?;
-        let point = |&RungScore { k, bytes, accuracy, .. }: &RungScore| {
+        let test = study.data.test_records.labelled();
+        let deployed = Deployed::new(bundle, &study.data.target, test, &study.runtime)?;
+        let held_out = Figures::on_held_out_rows(manifest).rungs(1.0);
+        let point = |RungFigures { k, bytes, score, margin, .. }| {
             Ok(Point {
                 method,
                 seed: study.settings.seed,
@@ -134,8 +137,8 @@ impl Trials {
                 bits: manifest.quantiser.bits.into(),
                 bytes,
                 compressed_bytes: None,
-                validation: accuracy,
-                validation_samples: manifest.validation.samples as f64,
+                validation: score,
+                validation_margin: margin,
                 outcome: deployed.outcome(manifest.quantiser.rung(k)?)?,
             })
         };
@@ -143,7 +146,7 @@ impl Trials {
             gains: manifest.details.gains.clone(),
             correlations: manifest.correlations.clone(),
             training_sigmas: manifest.training_sigmas.clone(),
-            ..self.trial(manifest.validation.rungs.iter().map(point).collect::<Result<_>>()?)
+            ..self.trial(held_out.into_iter().map(point).collect::<Result<_>>()?)
         })
     }
 

@@ -2,22 +2,28 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sidewire_model::{Basis, BundleId, Posterior};
+use sidewire_model::{Basis, BundleId, Estimate, Manifest, Posterior};
 
 /// The answer to one sample.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Answer {
     pub basis: Basis,
-    /// The MAP label's position among the bundle's labels, or 0 for a rejected sample.
+    /// The MAP label's position among the bundle's labels, or 0 for a rejected sample or a number.
     pub label: u32,
     pub confidence: f32,
+    /// The answer, where the bundle predicts a number.
+    pub estimate: Option<Estimate>,
     /// The time of the side row that was used, if it has one.
     pub side_time: Option<i64>,
 }
 
 impl Answer {
     pub const REJECTED: Self =
-        Self { basis: Basis::Rejected, label: 0, confidence: 0.0, side_time: None };
+        Self { basis: Basis::Rejected, label: 0, confidence: 0.0, estimate: None, side_time: None };
+
+    pub fn has_label(&self) -> bool {
+        self.basis != Basis::Rejected && self.estimate.is_none()
+    }
 }
 
 /// One bundle's answers to samples with consecutive numbers. Either all are rejected, or none.
@@ -44,9 +50,17 @@ impl Answers {
         Self { first_seq, k, bundle, labels, each: Vec::new(), probabilities: Vec::new(), reason }
     }
 
-    pub fn push(&mut self, posterior: &Posterior, basis: Basis, side_time: Option<i64>) {
-        let (label, confidence) = posterior.best();
-        self.each.push(Answer { basis, label: label as u32, confidence, side_time });
+    /// Adds the answer that `posterior` gives. `manifest` is that of the bundle that made it.
+    pub fn push(
+        &mut self,
+        manifest: &Manifest,
+        posterior: &Posterior,
+        basis: Basis,
+        side_time: Option<i64>,
+    ) {
+        let estimate = manifest.estimate(posterior, self.k as usize, basis);
+        let (label, confidence) = if estimate.is_some() { (0, 0.0) } else { posterior.best() };
+        self.each.push(Answer { basis, label: label as u32, confidence, estimate, side_time });
         self.probabilities.extend_from_slice(&posterior.0);
     }
 
@@ -60,7 +74,7 @@ impl Answers {
 
     /// The name of the MAP label of the sample at `index`.
     pub fn label(&self, index: usize) -> Option<&str> {
-        let answer = self.each.get(index).filter(|answer| answer.basis != Basis::Rejected)?;
+        let answer = self.each.get(index).filter(|answer| answer.has_label())?;
         self.labels.get(answer.label as usize).map(String::as_str)
     }
 
@@ -81,6 +95,24 @@ impl Answers {
             each: self.each[indices].to_vec(),
             reason: self.reason.clone(),
             ..*self
+        }
+    }
+
+    /// The answers that are labels, which are all or none.
+    pub fn labelled(&self) -> &[Answer] {
+        if self.each.first().is_some_and(Answer::has_label) { &self.each } else { &[] }
+    }
+
+    /// Each sample's value, low and high in turn, if the answers are numbers.
+    pub fn estimates(&self) -> Vec<f64> {
+        let estimates = self.each.iter().filter_map(|answer| answer.estimate);
+        estimates.flat_map(|estimate| [estimate.value, estimate.low, estimate.high]).collect()
+    }
+
+    /// The reverse of [`Self::estimates`].
+    pub fn set_estimates(&mut self, figures: &[f64]) {
+        for (answer, &[value, low, high]) in self.each.iter_mut().zip(figures.as_chunks().0) {
+            answer.estimate = Some(Estimate::new(value, low, high));
         }
     }
 

@@ -58,7 +58,7 @@ struct Alignment {
 
 /// The most that the rank of the dependence between X and S can be.
 fn side_rank(study: &Study) -> usize {
-    let states = study.data.side.fields.iter().map(|field| match field.kind {
+    let states = study.data.side.raw.fields.iter().map(|field| match field.kind {
         Kind::Category { .. } => field.tokens().len(),
         _ => usize::MAX,
     });

@@ -60,7 +60,7 @@ impl PaperModes {
         let factors =
             Network::columns(self.k_bar..self.k_bar + FACTORS).then(Layer::Shift(vec![1.0]));
         let table = FactoredTable {
-            front: study.side.front(),
+            front: study.side_front(),
             prior: discriminator.export()?.then(Layer::Softmax),
             factors: self.side.export()?.then(factors),
             labels: frozen(&self.label_factors()?)?,

@@ -8,8 +8,7 @@ use std::{
 
 use prometheus_client::metrics::counter::Counter;
 use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter, unsync};
-use sidewire_data::Record;
-use sidewire_model::{Basis, BundleId, SideTable};
+use sidewire_model::{Basis, BundleId, Manifest, SideTable};
 use sidewire_service::lock;
 use tokio::time::Instant;
 
@@ -20,12 +19,14 @@ use crate::{
     store::{ALWAYS, Changes, Store},
 };
 
+mod intervals;
+
+use intervals::{Interval, IntervalReader};
+
 /// Another replica's write is seen within this time.
 pub(crate) const FRESHNESS: Duration = Duration::from_millis(250);
 /// What a cached key costs besides its text and tables.
 const OVERHEAD: usize = 240;
-/// The numbers of S that are read from the store at once.
-const MANY_NUMBERS: usize = 1 << 18;
 
 /// What a sample is joined with.
 #[derive(Clone)]
@@ -46,20 +47,6 @@ impl Joined {
     }
 }
 
-/// The times for which one side row holds, or for which the key has none.
-#[derive(Clone)]
-struct Interval {
-    from: i64,
-    until: i64,
-    table: Option<SideTable>,
-}
-
-impl Interval {
-    fn holds(&self, time: i64) -> bool {
-        (self.from..self.until).contains(&time)
-    }
-}
-
 /// A key's last used interval, for each bundle.
 type Entry = Vec<(BundleId, Interval)>;
 
@@ -67,7 +54,7 @@ struct ByBytes;
 
 impl Weighter<String, Entry> for ByBytes {
     fn weight(&self, key: &String, entry: &Entry) -> u64 {
-        let tables = entry.iter().filter_map(|(_, interval)| interval.table.as_ref());
+        let tables = entry.iter().filter_map(|(_, interval)| interval.table.as_ref().ok());
         (key.len() + entry.len() * OVERHEAD + tables.map(SideTable::bytes).sum::<usize>()) as u64
     }
 }
@@ -169,7 +156,8 @@ impl Sides {
                 break;
             }
             let asked: Vec<(&str, i64)> = open.iter().map(|&at| wanted[at]).collect();
-            let read = self.read(store, served, half, &asked)?;
+            let read =
+                IntervalReader { store, served, half, metrics: &self.metrics }.read(&asked)?;
             for (&at, interval) in open.iter().zip(&read) {
                 intervals[at] = Some(interval.clone());
             }
@@ -184,26 +172,34 @@ impl Sides {
             self.remember(served.id(), by_key, generation);
         }
         let times = wanted.iter().map(|&(_, time)| time);
-        Ok(intervals.into_iter().zip(times).map(|(found, time)| self.join(found, time)).collect())
+        let found = intervals.into_iter().flatten().zip(times);
+        Ok(found.map(|(interval, time)| self.join(served.manifest(), interval, time)).collect())
     }
 
     /// As [`Self::find`] for one sample, if that needs nothing from the store.
-    pub(crate) fn find_cached(&self, bundle: BundleId, key: &str, time: i64) -> Option<Joined> {
+    pub(crate) fn find_cached(&self, bundle: &Manifest, key: &str, time: i64) -> Option<Joined> {
         self.last_poll.try_lock().ok()?.filter(|poll| poll.at.elapsed() < FRESHNESS)?;
-        let (mut intervals, _) = self.cached(bundle, &[(key, time)]);
+        let (mut intervals, _) = self.cached(bundle.id, &[(key, time)]);
         let interval = intervals.pop()??;
         self.metrics.cache_hits.inc();
-        Some(self.join(Some(interval), time))
+        Some(self.join(bundle, interval, time))
     }
 
-    fn join(&self, interval: Option<Interval>, time: i64) -> Joined {
+    fn join(
+        &self,
+        bundle: &Manifest,
+        Interval { from, until, table }: Interval,
+        time: i64,
+    ) -> Joined {
         let without = |basis| Joined { table: None, basis, side_time: None, worth_waiting: true };
-        let Some(Interval { from, until, table: Some(table) }) = interval else {
-            return without(Basis::SideMissing);
+        let table = match table {
+            Ok(table) => table,
+            Err(shortfall) => return without(shortfall.into()),
         };
         let side_time = (from != ALWAYS).then_some(from);
         let age = side_time.map_or(0, |side_time| time - side_time);
-        if self.max_age.is_some_and(|max_age| age > max_age) {
+        let of_window = bundle.details.side_window.as_ref().map(|window| window.max_age_ms());
+        if self.max_age.or(of_window).is_some_and(|max_age| age > max_age) {
             return without(Basis::SideStale);
         }
         // With no age that is good enough, only a later row shows that the feed has caught up.
@@ -223,45 +219,6 @@ impl Sides {
             }
         }
         (intervals, cache.generation)
-    }
-
-    fn read(
-        &self,
-        store: &mut dyn Store,
-        served: &Served,
-        half: &dyn CloudHalf,
-        asked: &[(&str, i64)],
-    ) -> Result<Vec<Interval>> {
-        let schema = &served.manifest().side;
-        let mut record = Record::from_json(b"{}", "a side row")?;
-        let mut intervals = Vec::with_capacity(asked.len());
-        // A few at a time: a side row can be as large as a message.
-        for asked in asked.chunks((MANY_NUMBERS / schema.width()).clamp(1, 256)) {
-            let found = store.as_of(asked)?;
-            let mut rows = Vec::new();
-            let mut encode = |json: &String| {
-                let read = record.read_json(json.as_bytes());
-                let encoded = read.and_then(|()| schema.encode(&record, &mut rows));
-                encoded.inspect_err(|error| self.report_unusable(served.id(), error)).is_ok()
-            };
-            let usable: Vec<bool> =
-                found.iter().map(|found| found.json.as_ref().is_some_and(&mut encode)).collect();
-
-            let mut tables = half.side_tables(&rows)?.into_iter();
-            intervals.extend(found.iter().zip(usable).map(|(found, usable)| Interval {
-                from: found.from,
-                until: found.until,
-                table: if usable { tables.next() } else { None },
-            }));
-        }
-        Ok(intervals)
-    }
-
-    /// Counts each, and logs ever fewer.
-    fn report_unusable(&self, bundle: BundleId, error: &sidewire_data::Error) {
-        if (self.metrics.unusable_side_rows.inc() + 1).is_power_of_two() {
-            tracing::warn!("the bundle {bundle} answers without S: {error}");
-        }
     }
 
     fn remember(&self, bundle: BundleId, intervals: HashMap<&str, &Interval>, generation: u64) {
