@@ -13,7 +13,7 @@ use super::{PEEK, Question, Roles, Technique, holds_categories};
 use crate::{
     Error, Result, Settings,
     data::{Hints, Partition, Rows},
-    extractors::{Front, View},
+    extractors::{Front, Trends, View},
     layers::Rng,
 };
 
@@ -154,7 +154,7 @@ impl Variables {
                 values: &values,
                 train: &train,
                 labels: None,
-                looks_back: false,
+                trends: Trends::Unused,
                 pretrained: None,
             };
             let mut view = front.view()?;

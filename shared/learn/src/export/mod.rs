@@ -7,6 +7,7 @@ mod listener;
 mod log_mel;
 mod network;
 mod onnx;
+mod trend;
 mod weights;
 mod window;
 
@@ -17,5 +18,6 @@ pub(crate) use listener::{Listener, TimeConvolution};
 pub(crate) use log_mel::LogMel;
 pub(crate) use network::{Activation, Convolution, Layer, Network};
 pub(crate) use onnx::Port;
+pub(crate) use trend::Trend;
 pub(crate) use weights::Weights;
 pub(crate) use window::Window;

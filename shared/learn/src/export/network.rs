@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    backbone::Backbone, listener::Listener, log_mel::LogMel, weights::Weights, window::Window,
+    backbone::Backbone, listener::Listener, log_mel::LogMel, trend::Trend, weights::Weights,
+    window::Window,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,6 +50,8 @@ pub(crate) enum Layer {
     },
     /// The statistics and spectrum of a sensor window.
     Window(Window),
+    /// The level, slope and latest readings of a sensor window.
+    Trend(Trend),
     /// From a clip to its spectrogram.
     LogMel(LogMel),
     /// From a spectrogram to a summary of it.

@@ -56,6 +56,7 @@ fn write_layer(graph: &mut Builder, layer: &Layer, x: &Wire) -> Wire {
             graph.clip(&scaled, -height, *height)
         }
         Layer::Window(window) => window.write(graph, x),
+        Layer::Trend(trend) => trend.write(graph, x),
         Layer::LogMel(log_mel) => log_mel.write(graph, x),
         Layer::Listener(listener) => listener.write(graph, x),
         Layer::Backbone(backbone) => backbone.write(graph, x),

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     data::Rows,
     error::{Error, Result},
-    export::{Backbone, Layer, LogMel, Network, Port, Window},
+    export::{Backbone, Layer, LogMel, Network, Port, Trend, Window},
 };
 
 /// A shorter window is read as a vector.
@@ -136,6 +136,17 @@ impl Parts {
     }
 }
 
+/// The part that a window's trend plays. Where there is a choice, a trial makes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trends {
+    /// A window shows a state, wherever it starts.
+    Unused,
+    /// The trend may join the spectrum. The window leads up to its sample, so its end may matter.
+    MayJoin,
+    /// The trend joins the spectrum, and may replace it: a slow signal's spectrum is only noise.
+    MayReplace,
+}
+
 /// What a front is fitted on.
 #[derive(Clone, Copy)]
 pub(crate) struct Front<'a> {
@@ -146,8 +157,7 @@ pub(crate) struct Front<'a> {
     pub(crate) train: &'a Rows,
     /// Labels tell whether a window's time course is worth keeping.
     pub(crate) labels: Option<&'a [u32]>,
-    /// Whether windows lead up to their sample, so that their trend matters.
-    pub(crate) looks_back: bool,
+    pub(crate) trends: Trends,
     pub(crate) pretrained: Option<Pretrained<'a>>,
 }
 
@@ -170,7 +180,7 @@ impl Front<'_> {
             );
         }
         for series in parts.windows {
-            view.append(self.describe(series)?, self.train);
+            self.append_window(&mut view, series)?;
         }
         if let Some(pretrained) = self.pretrained {
             view.append(self.through_backbone(pretrained.backbone, parts.backbone)?, self.train);
@@ -218,35 +228,44 @@ impl Front<'_> {
         Ok(Block { network, width, values: graph.run(&[self.values])? })
     }
 
-    fn describe(&self, series: Series) -> Result<Block<f32>> {
+    fn append_window(&self, view: &mut View, series: Series) -> Result<()> {
         let Series { pick, channels, positions } = series;
         let length = positions.len() / channels;
         let readings = Block { network: pick, ..self.pick(&positions) };
         let scaled = readings.standardised(self.train, channels, |at| at / length).network;
 
-        let plain = Window { channels, length, with_course: false, with_trend: false };
-        let course = plain.outputs()..Window { with_course: true, ..plain }.outputs();
-        let full = Window { with_course: true, with_trend: self.looks_back, ..plain };
+        let spectrum = self.spectrum(scaled.clone(), channels, length)?;
+        if self.trends == Trends::Unused {
+            view.append(spectrum, self.train);
+            return Ok(());
+        }
+        let trend = Trend { channels, length };
+        let trend = self.run(scaled.then(Layer::Trend(trend)), trend.outputs())?;
+        let both = spectrum.clone().beside(trend.clone());
+        if self.trends == Trends::MayJoin {
+            view.append_either(spectrum, both, self.train);
+        } else {
+            view.append_either(both, trend, self.train);
+        }
+        Ok(())
+    }
+
+    /// With the time course, if any part of that says something of the target.
+    fn spectrum(&self, scaled: Network, channels: usize, length: usize) -> Result<Block<f32>> {
+        let plain = Window { channels, length, with_course: false };
+        let full = Window { with_course: true, ..plain };
         let block = self.run(scaled.clone().then(Layer::Window(full)), full.outputs())?;
         let tells = |column: usize| {
             self.labels.is_none_or(|labels| tells_classes_apart(&block, column, labels, self.train))
         };
-        let with_course = course.clone().any(tells) && crate::knob("COURSE", 1.0) > 0.0;
-        let mut kept: Vec<usize> =
-            (0..full.outputs()).filter(|column| with_course || !course.contains(column)).collect();
-        let mut network = scaled.then(Layer::Window(Window { with_course, ..full }));
-        if crate::knob("SELECT", 0.0) > 0.0 {
-            let chosen: Vec<usize> =
-                (0..kept.len()).filter(|&at| at < channels || tells(kept[at])).collect();
-            tracing::info!("kept {} of {}", chosen.len(), kept.len());
-            kept = chosen.iter().map(|&at| kept[at]).collect();
-            network = network.then(Layer::Columns(chosen));
+        if (plain.outputs()..full.outputs()).any(tells) {
+            return Ok(block);
         }
         let rows = block.values.chunks(block.width);
         Ok(Block {
-            network,
-            width: kept.len(),
-            values: rows.flat_map(|row| kept.iter().map(|&column| row[column])).collect(),
+            network: scaled.then(Layer::Window(plain)),
+            width: plain.outputs(),
+            values: rows.flat_map(|row| &row[..plain.outputs()]).copied().collect(),
         })
     }
 

@@ -14,6 +14,6 @@ mod variation;
 mod view;
 
 pub(crate) use convolutional::Convolutional;
-pub(crate) use front::{Extractor, Front, Pretrained};
+pub(crate) use front::{Extractor, Front, Pretrained, Trends};
 pub(crate) use tower::{EMBEDDING, Shape, Tower, in_chunks};
 pub(crate) use view::{Batch, Block, Image, View};

@@ -56,6 +56,5 @@ pub(super) fn tells_classes_apart(
 
     let common = sums.iter().sum::<f64>().powi(2) / rows.len() as f64;
     let between: f64 = sums.iter().zip(counts).map(|(sum, count)| sum * sum / count.max(1.0)).sum();
-    (between - common) / (squares - common)
-        > f64::from(crate::knob("R2", 0.05)) + 4.0 * classes as f64 / rows.len() as f64
+    (between - common) / (squares - common) > 0.05 + 4.0 * classes as f64 / rows.len() as f64
 }

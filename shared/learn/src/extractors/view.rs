@@ -42,6 +42,24 @@ impl Block<f32> {
         scale.apply(&mut self.values);
         Self { network: self.network.then(scale.into_layer()), ..self }
     }
+
+    fn each_standardised(self, train: &Rows) -> Self {
+        let width = self.width;
+        self.standardised(train, width, |column| column)
+    }
+
+    /// These columns, and then those of `next`.
+    pub(super) fn beside(self, next: Self) -> Self {
+        if self.width == 0 {
+            return next;
+        }
+        let rows = self.values.chunks(self.width).zip(next.values.chunks(next.width));
+        Self {
+            values: rows.flat_map(|(own, next)| own.iter().chain(next)).copied().collect(),
+            network: Layer::Branches(vec![self.network, next.network]).into(),
+            width: self.width + next.width,
+        }
+    }
 }
 
 /// What an image shows.
@@ -61,6 +79,9 @@ pub(crate) struct Image {
 #[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) dense: Block<f32>,
+    /// Other dense columns, which describe the windows in another way. They start with the same
+    /// `numbers`.
+    pub(crate) alternative: Option<Block<f32>>,
     /// How many of the first dense columns are a table's numbers.
     pub(crate) numbers: usize,
     pub(crate) tokens: Block<u32>,
@@ -78,22 +99,26 @@ impl View {
 
     /// Standardises `block` and adds it to the dense columns.
     pub(crate) fn append(&mut self, block: Block<f32>, train: &Rows) {
-        let width = block.width;
-        let block = block.standardised(train, width, |column| column);
-        let old = std::mem::take(&mut self.dense);
-        if old.width == 0 {
-            self.dense = block;
-            return;
-        }
-        let rows = old.values.chunks(old.width).zip(block.values.chunks(block.width));
-        self.dense = Block {
-            values: rows.flat_map(|(old, new)| old.iter().chain(new)).copied().collect(),
-            network: Layer::Branches(vec![old.network, block.network]).into(),
-            width: old.width + block.width,
-        };
+        let block = block.each_standardised(train);
+        self.alternative = self.alternative.take().map(|columns| columns.beside(block.clone()));
+        self.dense = std::mem::take(&mut self.dense).beside(block);
     }
 
-    /// Call it once the dense columns are complete.
+    /// Adds `usual` to the dense columns, and `other` to their alternative.
+    pub(super) fn append_either(&mut self, usual: Block<f32>, other: Block<f32>, train: &Rows) {
+        let alternative = self.alternative.take().unwrap_or_else(|| self.dense.clone());
+        self.append(usual, train);
+        self.alternative = Some(alternative.beside(other.each_standardised(train)));
+    }
+
+    /// Exchanges the dense columns with their alternative, if there is one.
+    pub(crate) fn switch(&mut self) {
+        if let Some(alternative) = &mut self.alternative {
+            std::mem::swap(&mut self.dense, alternative);
+        }
+    }
+
+    /// Call it once the dense columns are complete, and again after a [`Self::switch`].
     pub(crate) fn learn_variation(&mut self, train: &Rows, labels: &[u32]) {
         self.variation = Variation::new(&self.dense.values, self.dense.width, train, labels);
     }

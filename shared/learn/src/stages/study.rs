@@ -10,7 +10,7 @@ use super::{
 use crate::{
     data::{Dataset, Rows},
     error::Result,
-    extractors::{Front, Pretrained, View},
+    extractors::{Front, Pretrained, Trends, View},
     layers::Rng,
     settings::Settings,
     target::Calibrator,
@@ -80,13 +80,16 @@ impl Study {
             values: &data.rows.x,
             train: &data.split.train,
             labels: Some(&data.rows.truth.labels),
-            looks_back: data.target.number.is_some(),
+            trends: if data.target.number.is_some() { Trends::MayReplace } else { Trends::Unused },
             pretrained,
         };
         let of_side = Front {
             schema: &data.side.condensed,
             values: &data.rows.side,
-            looks_back: of_x.looks_back || data.side_window.is_some(),
+            trends: match of_x.trends {
+                Trends::Unused if data.side_window.is_some() => Trends::MayJoin,
+                trends => trends,
+            },
             pretrained: None,
             ..of_x
         };

@@ -1,4 +1,5 @@
-//! Chooses both kinds of noise and the encoding of numbers, by short trials on held-out rows.
+//! Chooses both kinds of noise, the encoding of numbers and what describes a window, by short trials
+//! on held-out rows.
 
 use super::{
     classifier::{Classifier, Inputs},
@@ -14,10 +15,19 @@ const BENEFIT_OF_NOISE: f64 = 0.02;
 /// With more numbers than this, none gets a piecewise-linear encoding.
 const MOST_ENCODED_NUMBERS: usize = 64;
 
+/// The other description of the windows must lower the loss by this much, in nats. Less is chance.
+const CLEAR_GAIN: f64 = 0.03;
+
+/// Of a short training with these settings. Every trial starts from a copy of `rng`.
+fn held_out_loss(study: &Study, regularisation: Regularisation, rng: &Rng) -> Result<f64> {
+    let stage = study.stage("trying a regularisation", TRIAL);
+    let narrow = regularisation.narrow();
+    Classifier::train(study, Inputs::Both, narrow, stage, &mut rng.clone())?.held_out_loss(study)
+}
+
 /// The best trial so far.
 struct Search<'a> {
     study: &'a Study,
-    /// Every trial starts from a copy of it.
     rng: &'a Rng,
     best: Regularisation,
     loss: f64,
@@ -26,11 +36,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// Takes `next` if it does better, and says whether it did.
     fn attempt(&mut self, next: Regularisation) -> Result<bool> {
-        let stage = self.study.stage("trying a regularisation", TRIAL);
-        let rng = &mut self.rng.clone();
-        let trial = Classifier::train(self.study, Inputs::Both, next.narrow(), stage, rng)?;
-        let loss = trial.held_out_loss(self.study)?;
-
+        let loss = held_out_loss(self.study, next, self.rng)?;
         let more_noise = f64::from(next.noise.total_cmp(&self.best.noise) as i8);
         let better = loss < (1.0 + more_noise * BENEFIT_OF_NOISE) * self.loss;
         if better {
@@ -47,14 +53,45 @@ impl Search<'_> {
 
 /// Sets whatever the settings leave open.
 pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> {
-    for view in [&mut study.x, &mut study.side] {
-        view.learn_variation(&study.data.split.train, &study.data.rows.truth.labels);
-    }
-    let Study { x, side, settings, .. } = &*study;
-    if [x, side].iter().all(|view| view.dense.values.iter().all(|&value| value == 0.0)) {
+    learn_variation(study);
+    let views = [&study.x, &study.side];
+    if views.iter().all(|view| view.dense.values.iter().all(|&value| value == 0.0)) {
         return Ok(());
     }
 
+    let Search { mut best, loss, .. } = search(study, rng)?;
+    if views.iter().any(|view| view.alternative.is_some()) {
+        switch_windows(study);
+        if held_out_loss(study, best, rng)? < loss - CLEAR_GAIN {
+            tracing::info!("the windows' trends tell more than their spectra");
+            best = search(study, rng)?.best;
+        } else {
+            switch_windows(study);
+        }
+    }
+    study.x.alternative = None;
+    study.side.alternative = None;
+
+    let Regularisation { noise, variation, shape, .. } = best;
+    tracing::info!("chose noise {noise}, variation {variation} and {} bins", shape.bins);
+    study.regularisation = best;
+    Ok(())
+}
+
+fn learn_variation(study: &mut Study) {
+    for view in [&mut study.x, &mut study.side] {
+        view.learn_variation(&study.data.split.train, &study.data.rows.truth.labels);
+    }
+}
+
+fn switch_windows(study: &mut Study) {
+    study.x.switch();
+    study.side.switch();
+    learn_variation(study);
+}
+
+fn search<'a>(study: &'a Study, rng: &'a Rng) -> Result<Search<'a>> {
+    let Study { x, side, settings, .. } = study;
     let mut search = Search { study, rng, best: study.regularisation, loss: f64::INFINITY };
     search.attempt_noise(settings.noise.unwrap_or(0.1))?;
     if settings.variation.is_none() {
@@ -68,9 +105,5 @@ pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> 
         let shape = Shape { bins: 12, ..search.best.shape };
         search.attempt(Regularisation { shape, ..search.best })?;
     }
-
-    let Regularisation { noise, variation, shape, .. } = search.best;
-    tracing::info!("chose noise {noise}, variation {variation} and {} bins", shape.bins);
-    study.regularisation = search.best;
-    Ok(())
+    Ok(search)
 }
