@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
-use sidewire_data::{InputOptions, Join, KeyColumns, SideWindow, Table, WindowShape, Windows};
+use sidewire_data::{
+    Columns, InputOptions, Join, KeyColumns, SideWindow, Table, WindowShape, Windows,
+};
 use sidewire_model::Manifest;
 
 /// How a file's rows become samples.
@@ -39,6 +41,14 @@ pub(crate) struct SampleReader<'a> {
     pub(crate) side_rows: Option<Table>,
     pub(crate) side_window: Option<SideWindow>,
     pub(crate) cutting: Option<Cutting<'a>>,
+    /// The bundle that the samples are for, unless they are for training.
+    manifest: Option<&'a Manifest>,
+}
+
+/// The column that kept training's windows apart, if it is among `columns`. It stands in for
+/// `--key`, without which windows would mix the readings of all keys.
+pub(crate) fn trained_key(manifest: &Manifest, columns: &Columns) -> Option<String> {
+    manifest.details.window_key.clone().filter(|key| columns.contains(key))
 }
 
 /// How readings become windows.
@@ -66,6 +76,7 @@ impl SampleArgs {
             side_rows: side_rows.transpose()?,
             side_window: None,
             cutting: None,
+            manifest: None,
         })
     }
 }
@@ -77,6 +88,7 @@ impl<'a> SampleReader<'a> {
         Self {
             cutting: manifest.window.map(|shape| Cutting::AsTrained(manifest, shape)),
             side_window: side_window.map(|window| window.with_limits(None, self.args.side_max_age)),
+            manifest: Some(manifest),
             ..self
         }
     }
@@ -93,9 +105,14 @@ impl<'a> SampleReader<'a> {
         }
     }
 
+    fn key_columns(&self, table: &Table) -> KeyColumns {
+        let KeyColumns { key, time } = self.args.key_columns();
+        KeyColumns { key: key.or_else(|| trained_key(self.manifest?, &table.columns)), time }
+    }
+
     /// What gives the samples of `table` their S, if their own rows do not.
     pub(crate) fn join(&self, table: &Table) -> Result<Option<Join>> {
-        let columns = self.args.key_columns();
+        let columns = self.key_columns(table);
         let max_age = self.args.side_max_age;
         Ok(match (&self.side_window, &self.side_rows) {
             (Some(window), rows) => {
@@ -113,17 +130,17 @@ impl<'a> SampleReader<'a> {
     pub(crate) fn prepare(&mut self, mut table: Table) -> Result<Table> {
         // Cutting keeps only the last reading of each window.
         let join = self.join(&table)?;
-        let SampleArgs { key, time, read, .. } = self.args;
-        let mut by: Vec<String> = key.iter().cloned().collect();
+        let read = &self.args.read;
+        let KeyColumns { key, time } = self.key_columns(&table);
+        let mut by: Vec<String> = key.into_iter().collect();
         match &mut self.cutting {
             None => {}
             Some(Cutting::AsTrained(manifest, shape)) => {
-                manifest.windows(*shape, by, time.clone(), read.max_gap).cut(&mut table)?;
+                manifest.windows(*shape, by, time, read.max_gap).cut(&mut table)?;
             }
             Some(Cutting::Anew { shape, columns, group, max_gap }) => {
                 by.extend(group.clone().filter(|group| table.columns.contains(group)));
-                let windows =
-                    Windows::new(*shape, columns.clone(), by).in_time(time.clone(), *max_gap);
+                let windows = Windows::new(*shape, columns.clone(), by).in_time(time, *max_gap);
                 *max_gap = windows.cut_and_measure(&mut table)?;
             }
         }

@@ -75,6 +75,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let mut remote = Remote::connect(&args.cloud, false)?;
     let manifest = remote.manifests()?.pop().context("the cloud serves no bundle")?;
     let keys = if args.side_loaded { 0 } else { args.keys.unwrap_or(args.devices).get() };
+    if manifest.details.side_window.is_some() {
+        tracing::warn!("each key gets one side row and no window, so the answers will not use S");
+    }
     let side_row = manifest.side_row();
     let step = ((1 << 20) / (side_json(&side_row).len() + 32)).max(1);
     for first in (0..keys).step_by(step) {

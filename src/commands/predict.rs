@@ -1,16 +1,20 @@
 use std::{
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::Result;
-use sidewire_data::{InputOptions, Join, KeyColumns, Lookup, Reader, Record, Table, Time};
+use sidewire_data::{
+    BadRowCount, InputOptions, Join, KeyColumns, Lookup, Reader, Record, Table, Time,
+};
 use sidewire_model::{
     Basis, Bundle, Decoder, Encoder, Half, Manifest, Probabilities, Remarks, ResultLine, Rung,
     RungOptions, Runtime, RuntimeOptions, Suspect,
 };
 use sidewire_service::BadInput;
+
+use crate::samples::trained_key;
 
 /// Run both halves in one process, and print a result line for each row
 #[derive(clap::Args)]
@@ -150,21 +154,60 @@ impl Predictor {
     }
 }
 
-/// The side rows of `--side-data`, or for a window of them, those of the samples' own file.
-fn join(args: &Args, manifest: &Manifest, columns: &KeyColumns) -> Result<Option<Join>> {
-    let read = |path| Table::read_with(path, &args.read);
-    let window = manifest.details.side_window.clone().filter(|_| !args.without_side);
-    let Some(window) = window else {
-        let rows = args.side_data.as_deref().map(read).transpose()?;
-        let join = rows.map(|rows| Join::new(&rows, columns.clone(), args.side_max_age));
-        return Ok(join.transpose()?);
+/// The rows of `path` that `sidewire side` would send. The others are bad rows.
+fn side_rows(
+    path: &Path,
+    args: &Args,
+    manifest: &Manifest,
+    columns: &KeyColumns,
+    bad_rows: &mut BadRowCount,
+) -> Result<Table> {
+    let mut table = Table::read_with(path, &args.read)?;
+    let schema = manifest.side_row();
+    let is_timed = manifest.details.side_window.is_some();
+    let check = |row: &Record| {
+        columns.key(row)?;
+        if is_timed {
+            columns.side_time(row)?;
+        }
+        schema.encode(row, &mut Vec::new())
     };
-    if args.side_data.is_none() && Reader::is_pipe(&args.data) {
-        let cause = "the bundle reads windows of side rows, so samples on a pipe need --side-data";
-        return Err(BadInput(cause.into()).into());
+    for row in std::mem::take(&mut table.records) {
+        match check(&row) {
+            Ok(()) => table.records.push(row),
+            Err(error) => bad_rows.pass(error)?,
+        }
     }
-    let rows = read(args.side_data.as_ref().unwrap_or(&args.data))?;
-    Ok(Some(Join::in_windows(&rows, columns.clone(), window.with_limits(None, args.side_max_age))?))
+    Ok(table)
+}
+
+/// The side rows of `--side-data`, or for a window of them, those of the samples' own file.
+fn join(
+    args: &Args,
+    manifest: &Manifest,
+    columns: &KeyColumns,
+    bad_rows: &mut BadRowCount,
+) -> Result<Option<Join>> {
+    let mut read = |path| side_rows(path, args, manifest, columns, bad_rows);
+    let refusal = match (manifest.details.side_window.clone(), &args.side_data) {
+        _ if args.without_side => return Ok(None),
+        (Some(_), None) if Reader::is_pipe(&args.data) => {
+            "the bundle reads windows of side rows, so samples on a pipe need --side-data"
+        }
+        (Some(window), path) => {
+            let rows = read(path.as_ref().unwrap_or(&args.data))?;
+            let window = window.with_limits(None, args.side_max_age);
+            return Ok(Some(Join::in_windows(&rows, columns.clone(), window)?));
+        }
+        (None, Some(path)) => {
+            return Ok(Some(Join::new(&read(path)?, columns.clone(), args.side_max_age)?));
+        }
+        (None, None) if args.side_max_age.is_some() => {
+            "--side-max-age needs --side-data, or a bundle with a side window"
+        }
+        (None, None) => return Ok(None),
+    };
+    Err(BadInput(refusal.into()).into())
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -177,7 +220,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let name = reader.name().to_owned();
     let mut bad_rows = reader.bad_rows();
 
-    let by_key = args.key.iter().cloned().collect();
+    let mut reader = reader.peekable();
+    let key = args.key.clone().or_else(|| {
+        manifest.details.window_key.as_ref()?;
+        trained_key(manifest, reader.peek()?.as_ref().ok()?.columns())
+    });
+    let by_key = key.iter().cloned().collect();
     let mut windows = manifest
         .window
         .map(|shape| manifest.windows(shape, by_key, args.time.clone(), args.read.max_gap));
@@ -186,11 +234,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Some(sorted) => Box::new(sorted.into_iter().map(Ok)),
         None => Box::new(reader),
     };
-    let columns = KeyColumns { key: args.key.clone(), time: args.time.clone() };
+    let columns = KeyColumns { key, time: args.time.clone() };
     let mut predictor = Predictor {
         encoder: Encoder::new(&bundle, &runtime)?,
         decoder: Decoder::new(&bundle, &runtime)?,
-        join: join(&args, manifest, &columns)?,
+        join: join(&args, manifest, &columns, &mut bad_rows)?,
         columns,
         pending: Pending::default(),
         answered: 0,

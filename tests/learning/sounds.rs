@@ -29,6 +29,14 @@ fn a_sound_gets_one_answer_in_any_format_rate_loudness_and_place() {
     });
     assert_near(&ort, &tract, 0.02);
 
+    let as_list = |scale: f32| -> Vec<f32> {
+        whistle(90).into_iter().map(|sample| f32::from(sample) / scale).collect()
+    };
+    let spellings = [json!("clips/90.wav"), json!(as_list(1.0)), json!(as_list(32768.0))];
+    scratch.write_lines("lists.jsonl", spellings.map(|clip| json!({ "clip": clip })));
+    let confidences = field(&scratch.ok("predict model lists.jsonl").lines(), "confidence");
+    assert_eq!(confidences, [&*confidences[0]; 3]);
+
     if !has("sox --version") {
         return;
     }

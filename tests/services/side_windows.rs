@@ -58,6 +58,10 @@ fn training_suggests_a_side_window_and_the_cloud_answers_as_predict_does() {
     assert!(accuracy() < 0.7);
     assert!(!scratch.ok(&format!("{train} --side-window 8")).log.contains("--side-window"));
     assert!(accuracy() > 0.95);
+    let predict = |flags: &str| scratch.run(&format!("predict model new.csv {flags}"));
+    assert_eq!(predict("--time time").ok().out, predict(KEYS).ok().out);
+    scratch.write("other.jsonl", format!(r#"{{"pump":"a","time":{START},"site":"north"}}"#));
+    predict(&format!("{KEYS} --side-data other.jsonl")).refused(&["flow"]);
 
     // Pump a's side rows start late, pause for ten seconds, and end early.
     let is_lost =
@@ -69,9 +73,9 @@ fn training_suggests_a_side_window_and_the_cloud_answers_as_predict_does() {
         .map(|(row, _)| row)
         .collect();
     side.shuffle(&mut StdRng::seed_from_u64(3));
+    side.push(format!("b,{},0,12x,north,", START + 100));
     write(&scratch, "side.csv", &side);
-    let expected =
-        scratch.ok(&format!("predict model new.csv {KEYS} --side-data side.csv")).lines();
+    let expected = predict(&format!("{KEYS} --side-data side.csv --bad-rows skip")).ok().lines();
     let bases = [
         "side_missing",
         "both",
@@ -88,7 +92,7 @@ fn training_suggests_a_side_window_and_the_cloud_answers_as_predict_does() {
     let redis = Redis::start(&scratch);
     for (name, store) in each_store(&redis) {
         let cloud = scratch.cloud(&store);
-        scratch.ok(&format!("side side.csv {KEYS} --cloud {}", cloud.url));
+        scratch.ok(&format!("side side.csv {KEYS} --bad-rows skip --cloud {}", cloud.url));
         let served = scratch
             .ok(&edge(&cloud.url, &format!("--input new.csv {KEYS} --spool {name}")))
             .lines();

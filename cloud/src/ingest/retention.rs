@@ -26,6 +26,8 @@ pub(crate) struct Retention {
     writer: Writer,
     /// Their windows say how many of a key's side rows one sample needs.
     bundles: Bundles,
+    /// The most that any has needed, so that a bundle which is withdrawn for a while loses none.
+    longest_window: usize,
     results: Option<Duration>,
     side: Option<Duration>,
     first: Option<Sighting>,
@@ -44,7 +46,15 @@ impl Retention {
         results: Option<Duration>,
         side: Option<Duration>,
     ) -> Self {
-        Self { writer, bundles, results, side, first: None, recent: VecDeque::new() }
+        Self {
+            writer,
+            bundles,
+            longest_window: 1,
+            results,
+            side,
+            first: None,
+            recent: VecDeque::new(),
+        }
     }
 
     /// The time between passes, if anything is ever to be deleted.
@@ -79,7 +89,9 @@ impl Retention {
         }
         if let Some(retention) = self.side {
             let before = now.saturating_sub(millis(retention)).max(0);
-            let expiry = SideExpiry { before, kept: self.bundles.catalog().longest_side_window() };
+            let served = self.bundles.catalog().longest_side_window();
+            self.longest_window = self.longest_window.max(served);
+            let expiry = SideExpiry { before, kept: self.longest_window };
             let mut next = Some(String::new());
             while let Some(from) = next {
                 next =

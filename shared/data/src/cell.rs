@@ -1,4 +1,4 @@
-use std::{borrow::Cow, fmt::Display};
+use std::{borrow::Cow, collections::BTreeSet, fmt::Display};
 
 use crate::{
     error::{Error, Result, quote},
@@ -95,6 +95,24 @@ impl<'a> Cell<'a> {
     pub fn unit(&self) -> Option<&'a str> {
         let Value::Text(text) = self.value else { return None };
         number::quantity(text).filter(|_| !self.looks_numeric()).map(|quantity| quantity.unit)
+    }
+
+    /// Whether those of a column's `cells` that seem to have a unit have so few values, such as
+    /// `4G` or `2nd`, that they are more likely categories.
+    pub fn are_names_with_digits(cells: impl Iterator<Item = Self>) -> bool {
+        const FEW: usize = 12;
+        let mut units = BTreeSet::new();
+        let mut spellings = BTreeSet::new();
+        for cell in cells {
+            let Some(unit) = cell.unit() else { continue };
+            units.insert(unit);
+            spellings.extend(cell.text().ok().flatten());
+            if spellings.len() > FEW {
+                return false;
+            }
+        }
+        let is_a_word = |text: &Cow<'_, str>| text.chars().all(|c| c.is_ascii_alphanumeric());
+        units.len() > 1 || spellings.first().is_some_and(is_a_word)
     }
 
     /// A finite number, or `None` if it is missing.

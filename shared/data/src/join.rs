@@ -57,6 +57,14 @@ impl Join {
     /// Gives each sample a window of the rows of `side`. Without a key, they are one series.
     pub fn in_windows(side: &Table, columns: KeyColumns, window: SideWindow) -> Result<Self> {
         let rows = index_series(side, &columns)?;
+        let replaced = side.records.len() - rows.values().map(History::len).sum::<usize>();
+        if replaced > 0 {
+            tracing::warn!(
+                "{}: {replaced} side rows have the key and time of a later one, which replaces \
+                 them, here as in the cloud",
+                side.name
+            );
+        }
         Ok(Self { columns, max_age_ms: Some(window.max_age_ms()), window: Some(window), rows })
     }
 
@@ -69,14 +77,6 @@ impl Join {
         length: usize,
     ) -> Result<SideWindow> {
         let rows = index_series(side, columns)?;
-        let replaced = side.records.len() - rows.values().map(History::len).sum::<usize>();
-        if replaced > 0 {
-            tracing::warn!(
-                "{}: {replaced} side rows have the key and time of a later one, which replaces \
-                 them, here as in the cloud",
-                side.name
-            );
-        }
         let mut steps = Vec::new();
         for history in rows.values() {
             let times = || history.keys().flatten().map(|time| time.millis());

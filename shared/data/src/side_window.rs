@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    cell::Cell,
     error::{Error, Result},
     limits,
     missing::MissingValues,
@@ -62,10 +63,14 @@ fn channel(side: &Table, column: &str) -> Option<Channel> {
     const JUDGED: usize = 500;
     let all = side.records.iter().filter_map(|record| record.optional_cell(column).ok());
     let optional = all.clone().any(|cell| cell.is_missing());
-    let cells: Vec<_> = all.filter(|cell| !cell.is_missing()).take(JUDGED).collect();
+    let present = all.filter(|cell| !cell.is_missing());
+    let cells: Vec<_> = present.clone().take(JUDGED).collect();
     let bare = cells.iter().filter(|cell| cell.looks_numeric()).count();
     let units: Vec<&str> = cells.iter().filter_map(|cell| cell.unit()).collect();
     let unit = units.first().filter(|_| units.len() > bare).map(|&unit| unit.to_owned());
+    if unit.is_some() && Cell::are_names_with_digits(present) {
+        return None;
+    }
     (2 * (bare + units.len()) > cells.len()).then(|| Channel {
         column: column.to_owned(),
         unit,
@@ -151,9 +156,10 @@ impl SideWindow {
         newest: &'a Record,
     ) -> Result<Record> {
         let mut window = newest.clone();
-        for Channel { column, unit, .. } in &self.channels {
+        for Channel { column, unit, optional } in &self.channels {
             let reading = |row: &Record| {
-                let cell = row.optional_cell(column)?.with_missing(&self.missing);
+                let cell = if *optional { row.optional_cell(column) } else { row.cell(column) };
+                let cell = cell?.with_missing(&self.missing);
                 Ok(cell.number_in(unit.as_deref())?.unwrap_or(f64::NAN) as f32)
             };
             let readings = earlier.clone().chain([newest]).map(reading);

@@ -101,6 +101,9 @@ pub struct Details {
     /// How side rows become windows, if they do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side_window: Option<SideWindow>,
+    /// The column that kept training's windows apart, of X or of S.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_key: Option<String>,
 }
 
 /// How well one rung does on labelled rows.

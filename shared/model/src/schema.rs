@@ -333,7 +333,7 @@ impl Schema {
             });
         }
         if let Some(clip) = field.sound.filter(|_| !cell.is_missing()) {
-            let values = cell.sound(clip)?.iter().map(|sample| sample * clip.full_scale).collect();
+            let values = cell.sound(clip)?;
             return Ok(Array { shape: vec![clip.length], values }.to_json());
         }
         Ok(match &field.kind {

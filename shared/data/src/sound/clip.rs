@@ -14,14 +14,14 @@ pub struct ClipShape {
     pub rate: u32,
     /// Samples in a clip.
     pub length: usize,
-    /// The value in an array that stands for 1 in a clip. A file says that itself.
-    pub full_scale: f32,
+    /// Whether clips run from -1 to 1, as a file's do. If not, they are in a sensor's own unit.
+    pub has_full_scale: bool,
 }
 
 impl ClipShape {
-    /// Clips whose arrays run from -1 to 1.
+    /// Clips that run from -1 to 1.
     pub fn new(rate: u32, length: usize) -> Self {
-        Self { rate, length, full_scale: 1.0 }
+        Self { rate, length, has_full_scale: true }
     }
 
     /// The samples that a clip's time holds at another rate.

@@ -25,6 +25,14 @@ pub struct SoundFacts {
     pub seconds: f64,
 }
 
+/// Whether an array counts to 32,767, and not to 1. Filtering can take the latter a little further.
+fn is_16_bit_pcm(samples: &[f32]) -> bool {
+    const OVERSHOOT: f32 = 4.0;
+    let present = || samples.iter().filter(|sample| !sample.is_nan());
+    present().any(|sample| sample.abs() > OVERSHOOT)
+        || present().all(|sample| sample.fract() == 0.0)
+}
+
 impl Cell<'_> {
     fn inaudible(&self, cause: &dyn Display) -> Error {
         let name = self.text().ok().flatten().unwrap_or_default();
@@ -57,14 +65,12 @@ impl Cell<'_> {
     pub fn sound(&self, shape: ClipShape) -> Result<Vec<f32>> {
         let wave = match &*self.value() {
             Value::Array(array) if array.shape.iter().filter(|&&axis| axis > 1).count() == 1 => {
-                let samples = self.array(&array.shape)?.into_owned();
-                match self.record.context.pcm_rate {
-                    Some(rate) => Wave { rate, samples },
-                    None => Wave {
-                        rate: shape.rate,
-                        samples: samples.iter().map(|sample| sample / shape.full_scale).collect(),
-                    },
+                let mut samples = self.array(&array.shape)?.into_owned();
+                let pcm_rate = self.record.context.pcm_rate;
+                if shape.has_full_scale && pcm_rate.is_none() && is_16_bit_pcm(&samples) {
+                    samples.iter_mut().for_each(|sample| *sample /= -f32::from(i16::MIN));
                 }
+                Wave { rate: pcm_rate.unwrap_or(shape.rate), samples }
             }
             Value::Text(_) if !self.is_missing() => self.decoded(self.sound_file()?)?,
             _ => return Err(self.error("expected a sound file's path, or a list of samples")),

@@ -11,6 +11,7 @@ use super::{
     encoding::{EncodedRows, Labelled},
     expected::learn_expected,
     labels::numeric_target,
+    measured::{advice_for_a_measurement, x_follows_the_numbers},
     rows::Rows,
     sounds::SoundHints,
     split::Split,
@@ -35,6 +36,8 @@ pub(crate) struct Dataset {
     pub(crate) window: Option<WindowShape>,
     pub(crate) max_gap: Option<Duration>,
     pub(crate) side_window: Option<SideWindow>,
+    /// The column that keeps the windows of X or of S apart, if there are windows.
+    pub(crate) window_key: Option<String>,
     /// The task's rows, then those of a validation file, then the test rows.
     pub(crate) rows: EncodedRows,
     pub(crate) split: Split,
@@ -113,12 +116,19 @@ impl Dataset {
         };
         let labelled = |table| Labelled::of(table, &target, task.weight.as_deref());
         let own = labelled(&task.table)?;
-        warn_of_rare_classes(&own.truth, &target);
+        let may_be_measured = !recipe.is_numeric && !hints.names_as_categorical(&column);
         let side = Condenser::new(side_schema(task, &own, hints.clone(), recipe)?)?;
         let mut x = Condenser::new(x_schema(task, &own, hints, backbone)?)?;
 
         let mut rows = EncodedRows::default();
         let own_rows = rows.append(&own, &x, &side)?;
+        let classes = target.labels.values();
+        if may_be_measured && x_follows_the_numbers(classes, &rows.truth.labels, &rows.x) {
+            let place = format!("{}, column {column:?}", task.table.name);
+            return Err(Error::data(place, advice_for_a_measurement(&column, classes.len())));
+        }
+        warn_of_rare_classes(&own.truth, &target);
+
         let mut records = own.records;
         let split = match &task.validation {
             Validation::Fraction(fraction) => {
@@ -156,6 +166,10 @@ impl Dataset {
             window: task.window,
             max_gap: recipe.max_gap,
             side_window: recipe.side_window.clone(),
+            window_key: recipe
+                .key
+                .clone()
+                .filter(|_| task.window.is_some() || recipe.side_window.is_some()),
             rows,
             split,
             test: test_rows,

@@ -1,17 +1,17 @@
 //! Learns the target: the classes of a column of labels, or the knots of a column of numbers.
 
-use sidewire_data::{Record, Tally, Vocabulary, limits};
+use sidewire_data::{Cell, Record, Tally, Vocabulary, limits};
 use sidewire_model::{Field, Kind};
 
-use super::columns::{Hints, unit_of};
+use super::{
+    columns::Hints,
+    measured::{MANY_NUMERIC_CLASSES, advice_for_a_measurement, has_many_odd_numbers},
+};
 use crate::{
     error::{Error, Result},
     settings::LetterCase,
     target::{Number, Target},
 };
-
-/// Numeric labels with more values than this may be measurements.
-const MANY_NUMERIC_CLASSES: usize = 50;
 
 /// The numbers in `column`, as a target. `place` names the file.
 pub(super) fn numeric_target(records: &[&Record], column: &str, place: &str) -> Result<Target> {
@@ -19,12 +19,13 @@ pub(super) fn numeric_target(records: &[&Record], column: &str, place: &str) -> 
     let mut cells = cells.collect::<Result<Vec<_>, _>>()?;
     cells.retain(|cell| !cell.is_missing());
     let mut field = Field::new(column, Kind::Number, true);
-    field.unit = unit_of(column, &cells)?.map(str::to_owned);
+    let units: Vec<&str> = cells.iter().filter_map(Cell::unit).collect();
+    field.unit = units.first().filter(|_| 2 * units.len() > cells.len()).map(|&unit| unit.into());
     field.missing =
         records.first().map(|record| record.missing_values().clone()).unwrap_or_default();
 
     let mut values = Vec::with_capacity(cells.len());
-    for cell in cells {
+    for cell in &cells {
         values.extend(cell.number_in(field.unit.as_deref()).map_err(|error| match cell.looks_numeric() {
             true => error,
             false => error.advise("Fix the cell, or pass --missing for a word that means no value, or --label for classes"),
@@ -35,9 +36,26 @@ pub(super) fn numeric_target(records: &[&Record], column: &str, place: &str) -> 
         [first, ..] if values.iter().all(|&value| value == first) => {
             format!("the target is constant: every row has {first}, so there is nothing to learn")
         }
-        _ => return Ok(Target::of_number(Number::new(field, values))),
+        _ => {
+            let number = Number::new(field, values.clone());
+            warn_of_strays(&number, &cells, &values);
+            return Ok(Target::of_number(number));
+        }
     };
     Err(Error::data(format!("{place}, column {column:?}"), cause))
+}
+
+/// `values` are those of `cells`.
+fn warn_of_strays(number: &Number, cells: &[Cell<'_>], values: &[f64]) {
+    let mut strays = cells.iter().zip(values).filter(|&(_, &value)| number.is_stray(value));
+    if let Some((cell, value)) = strays.next() {
+        let cause = format!(
+            "{value} is far from every usual value ({} other rows are too), and is learnt as the \
+             nearest of those",
+            strays.count()
+        );
+        tracing::warn!("{}", cell.error(cause).advise("If it means no value, pass --missing"));
+    }
 }
 
 impl Hints {
@@ -50,6 +68,10 @@ impl Hints {
     ) -> Result<Target> {
         let labels = self.labels(records, column, place)?;
         Ok(Target { column: column.to_owned(), labels, number: None })
+    }
+
+    pub(super) fn names_as_categorical(&self, column: &str) -> bool {
+        self.categorical.iter().any(|named| named == column)
     }
 
     fn labels(&self, records: &[&Record], column: &str, place: &str) -> Result<Vocabulary> {
@@ -69,15 +91,11 @@ impl Hints {
         }
         let labels = tally.vocabulary(self.letter_case == Some(LetterCase::Keep), 1);
         let cause = match labels.values() {
-            many if !self.categorical.iter().any(|named| named == column)
-                && looks_measured(records, column, many.len()) =>
+            many if many.len() > MANY_NUMERIC_CLASSES
+                && !self.names_as_categorical(column)
+                && has_many_odd_numbers(records, column) =>
             {
-                format!(
-                    "it looks like a measurement, with {} different numbers, and each would be a \
-                     class. Pass --target {column} in place of --label to predict the number, or \
-                     --categorical {column} if they are classes",
-                    many.len()
-                )
+                advice_for_a_measurement(column, many.len())
             }
             many if many.len() > limits::CLASSES => {
                 format!(
@@ -99,18 +117,4 @@ impl Hints {
         };
         Err(Error::data(place, cause))
     }
-}
-
-/// Whether the column holds numbers with many `distinct` values, and some have fractions or many
-/// occur once.
-fn looks_measured(records: &[&Record], column: &str, distinct: usize) -> bool {
-    if distinct <= MANY_NUMERIC_CLASSES {
-        return false;
-    }
-    let numbers = records.iter().map(|record| record.optional_cell(column)?.number());
-    let Ok(numbers) = numbers.collect::<Result<Vec<_>, _>>() else { return false };
-    let mut numbers: Vec<f64> = numbers.into_iter().flatten().collect();
-    numbers.sort_by(f64::total_cmp);
-    let lone = numbers.chunk_by(f64::eq).filter(|same| same.len() == 1).count();
-    numbers.iter().any(|number| number.fract() != 0.0) || 10 * lone > distinct
 }

@@ -6,6 +6,7 @@ mod dataset;
 mod encoding;
 mod expected;
 mod labels;
+mod measured;
 mod neighbours;
 mod rows;
 mod sounds;

@@ -35,14 +35,6 @@ fn at_rank<T: Copy>(
     *values.select_nth_unstable_by(rank, order).1
 }
 
-/// The cell's numbers, if it is an array of one axis.
-fn samples(cell: &Cell<'_>) -> Option<Vec<f32>> {
-    match &*cell.value() {
-        Value::Array(array) if array.shape.len() == 1 => Some(array.values.clone()),
-        _ => None,
-    }
-}
-
 /// A waveform's value says little about its position, and much about its neighbours. In an embedding
 /// it is the other way round, and a spectrum or a curve has a shape that all rows share.
 fn are_waveforms(arrays: &[Vec<f32>]) -> bool {
@@ -120,7 +112,19 @@ impl SoundHints {
         Ok(self.shape(rate, &seconds, usual))
     }
 
+    /// The cell's numbers, if it is an array of one axis. A window of one channel counts only where
+    /// the rate is given.
+    fn samples(&self, cell: &Cell<'_>) -> Option<Vec<f32>> {
+        let Value::Array(array) = &*cell.value() else { return None };
+        match array.shape[..] {
+            [_] => Some(array.values.clone()),
+            [_, 1] | [1, _] if self.rate.is_some() => Some(array.values.clone()),
+            _ => None,
+        }
+    }
+
     fn of_arrays(&self, column: &str, cells: &[Cell<'_>]) -> Option<ClipShape> {
+        let samples = |cell| self.samples(cell);
         let judged = cells.iter().step_by((cells.len() / JUDGED) | 1).map(samples);
         let judged: Vec<Vec<f32>> = judged.collect::<Option<_>>()?;
         let longest = judged.iter().map(Vec::len).max()?;
@@ -148,13 +152,8 @@ impl SoundHints {
         let usual = at_rank(seconds.clone(), WHOLE, f64::total_cmp).min(longest_usual);
         let mut shape = self.shape(rate, &seconds, usual);
         // Whole numbers within 16 bits are PCM, as a file or a pipe may give the same sound later.
-        if judged
-            .iter()
-            .flatten()
-            .all(|&sample| sample.is_nan() || f32::from(sample as i16) == sample)
-        {
-            shape.full_scale = -f32::from(i16::MIN);
-        }
+        let is_pcm = |&sample: &f32| sample.is_nan() || f32::from(sample as i16) == sample;
+        shape.has_full_scale = judged.iter().flatten().all(is_pcm);
         Some(shape)
     }
 }

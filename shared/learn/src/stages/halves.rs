@@ -92,6 +92,7 @@ impl Summary {
         details.held_out = Some(data.split.description.clone());
         details.max_gap_ms = data.max_gap.map(|gap| gap.as_millis() as u64);
         details.side_window.clone_from(&data.side_window);
+        details.window_key.clone_from(&data.window_key);
         details.x_extractors = extractor_names(&data.x.raw, study.has_backbone);
         details.side_extractors = extractor_names(&data.side.raw, false);
 

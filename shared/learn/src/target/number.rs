@@ -12,6 +12,10 @@ const MOST_KNOTS: usize = 32;
 const ATOM: f64 = 2.0 / MOST_KNOTS as f64;
 /// In each round a knot passes half of its share to its two neighbours.
 const ROUNDS: usize = 2;
+/// Up to this many rows at either end are too few to learn from, if they are the next number of
+/// usual spreads from all others.
+const MOST_STRAYS: usize = 9;
+const STRAY_SPREADS: f64 = 5.0;
 
 pub(crate) struct Number {
     /// How the column is read.
@@ -26,19 +30,44 @@ struct Distinct {
     share: f64,
 }
 
+/// The distance between the 1st and the 99th percentile of `sorted`, or infinity if that is 0.
+fn usual_spread(sorted: &[f64]) -> f64 {
+    let outer = sorted.len() / 100;
+    let spread = sorted[sorted.len() - 1 - outer] - sorted[outer];
+    if spread > 0.0 { spread } else { f64::INFINITY }
+}
+
+/// `sorted` without the few values that lie far from all others, such as a logger's 65535. A knot
+/// there would pull every answer towards it.
+fn without_strays(sorted: &[f64]) -> &[f64] {
+    let far = STRAY_SPREADS * usual_spread(sorted);
+    let is_far_from_next = |position: &usize| sorted[position + 1] - sorted[*position] > far;
+    let most = MOST_STRAYS.min(sorted.len() / 100);
+    let last = sorted.len() - 1;
+    let start = (0..most).rfind(is_far_from_next).map_or(0, |position| position + 1);
+    let end = (last - most..last).find(is_far_from_next).unwrap_or(last);
+    &sorted[start..=end]
+}
+
 /// The positions of the values that become knots. They stand evenly in a blend of rank and size,
-/// so that both the bulk and a long tail get some. The least and the greatest are among them.
-fn choose(distinct: &[Distinct]) -> Vec<usize> {
+/// so that both the bulk and a long tail get some. The least and the greatest are among them, and
+/// both ends of a step longer than `void`.
+fn choose(distinct: &[Distinct], void: f64) -> Vec<usize> {
     let last = distinct.len() - 1;
-    let range = distinct[last].value - distinct[0].value;
+    let steps: Vec<f64> = distinct.windows(2).map(|pair| pair[1].value - pair[0].value).collect();
+    let is_void = |position: usize| steps.get(position).is_some_and(|&step| step > void);
+    let range: f64 = steps.iter().map(|step| step.min(void)).sum();
+
     let mut chosen = vec![0];
     let mut rank = distinct[0].share;
+    let mut size = 0.0;
     let mut passed = (rank / 2.0 * (MOST_KNOTS - 1) as f64).floor();
-    for (position, Distinct { value, share }) in distinct.iter().enumerate().skip(1) {
-        rank += share;
-        let blend = (rank + (value - distinct[0].value) / range) / 2.0;
-        let reached = (blend * (MOST_KNOTS - 1) as f64).floor();
-        if reached > passed && chosen.len() < MOST_KNOTS - 1 || position == last {
+    for position in 1..=last {
+        rank += distinct[position].share;
+        size += steps[position - 1].min(void) / range;
+        let reached = (rank.midpoint(size) * (MOST_KNOTS - 1) as f64).floor();
+        let is_due = reached > passed || is_void(position - 1) || is_void(position);
+        if is_due && chosen.len() < MOST_KNOTS - 1 || position == last {
             chosen.push(position);
             passed = reached;
         }
@@ -50,6 +79,7 @@ impl Number {
     /// `values` are the training rows', of which at least two differ.
     pub(crate) fn new(field: Field, mut values: Vec<f64>) -> Self {
         values.sort_by(f64::total_cmp);
+        let values = without_strays(&values);
         let share_of = |same: &[f64]| same.len() as f64 / values.len() as f64;
         let distinct =
             values.chunk_by(f64::eq).map(|same| Distinct { value: same[0], share: share_of(same) });
@@ -59,10 +89,14 @@ impl Number {
             return Self { field, knots: knots.into() };
         }
 
-        let chosen: Vec<Distinct> = choose(&distinct).into_iter().map(|at| distinct[at]).collect();
-        let mut knots: Vec<Knot> = chosen.iter().map(|each| Knot::at(each.value)).collect();
+        let void = usual_spread(values);
+        let chosen = choose(&distinct, void);
+        let mut knots: Vec<Knot> = chosen.iter().map(|&at| Knot::at(distinct[at].value)).collect();
         for (position, pair) in chosen.windows(2).enumerate() {
-            let [below, above] = [pair[0], pair[1]];
+            let [below, above] = [distinct[pair[0]], distinct[pair[1]]];
+            if pair[0] + 1 == pair[1] && above.value - below.value > void {
+                continue;
+            }
             let border = match [below.share >= ATOM, above.share >= ATOM] {
                 [true, true] => continue,
                 [true, false] => below.value,
@@ -73,6 +107,12 @@ impl Number {
             knots[position + 1].from = border;
         }
         Self { field, knots: knots.into() }
+    }
+
+    /// Whether a training row's value was left without a knot.
+    pub(crate) fn is_stray(&self, value: f64) -> bool {
+        let knots = self.knots.each();
+        !(knots[0].value..=knots[knots.len() - 1].value).contains(&value)
     }
 
     /// Where `value` is among the knots: 2.5 is halfway between the third and the fourth.
@@ -131,5 +171,20 @@ mod tests {
             assert!((shares.iter().sum::<f32>() - 1.0).abs() < 1e-5);
             assert!((number.knots.mean(&shares) - value).abs() < 1e-4, "{value}");
         }
+    }
+
+    #[test]
+    fn a_stray_gets_no_knot_and_no_interval_reaches_into_a_void() {
+        let with_far_rows = |count: usize| {
+            let usual = (0..4000).map(|row| f64::from(row) / 40.0);
+            let values = usual.chain(vec![65535.0; count]).collect();
+            Number::new(Field::new("y", Kind::Number, false), values)
+        };
+        assert!(with_far_rows(1).is_stray(65535.0) && !with_far_rows(1).is_stray(99.975));
+
+        let spiky = with_far_rows(30);
+        let [.., usual, spike] = spiky.knots.each() else { panic!() };
+        assert_eq!([usual.value, usual.to, spike.from], [99.975, 99.975, 65535.0]);
+        assert!(spiky.knots.each().len() > 20);
     }
 }

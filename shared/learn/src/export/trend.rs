@@ -1,0 +1,43 @@
+//! The front end for a window of slow readings, such as those of wear or weather.
+
+use super::{
+    builder::{Builder, Wire},
+    window::matrix,
+};
+
+/// A layer that reads standardised channels, one after another. For each it gives the mean, the
+/// slope, the mean of the last quarter, and the last reading.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Trend {
+    pub(crate) channels: usize,
+    /// At least 4.
+    pub(crate) length: usize,
+}
+
+impl Trend {
+    const FEATURES: usize = 4;
+
+    pub(crate) fn outputs(self) -> usize {
+        self.channels * Self::FEATURES
+    }
+
+    /// What the reading at `time` adds to each feature.
+    fn weights(self, time: usize) -> [f32; Self::FEATURES] {
+        let length = self.length as f32;
+        let recent = self.length / 4;
+        [
+            1.0 / length,
+            (2.0 * time as f32 + 1.0 - length) / (length * length),
+            f32::from(time >= self.length - recent) / recent as f32,
+            f32::from(time == self.length - 1),
+        ]
+    }
+
+    pub(super) fn write(self, graph: &mut Builder, series: &Wire) -> Wire {
+        let readings = graph.reshape(series, &[self.channels, self.length]);
+        let weight = |time: usize, feature: usize| self.weights(time)[feature];
+        let weights = matrix(graph, self.length, Self::FEATURES, weight);
+        let features = graph.op("MatMul", &[&readings, &weights]);
+        graph.op("Flatten", &[&features])
+    }
+}
