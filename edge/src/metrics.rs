@@ -17,6 +17,8 @@ use crate::spool::State;
 pub(crate) struct Metrics {
     pub(crate) accepted: Counter,
     pub(crate) skipped: Counter,
+    /// Lines of a pipe that could not be stored. The spool counts them too, among its `lost`.
+    pub(crate) lost_at_stop: Counter,
     pub(crate) stalls: Counter,
     pub(crate) reconnects: Counter,
     pub(crate) sent_samples: Counter,
@@ -53,6 +55,7 @@ impl Metrics {
             drop(self.rungs.get_or_create(&[("k", k)]));
         }
 
+        let destroyed = spool.lost_or_destroyed() - spool.lost;
         let mut registry = Registry::with_prefix("sidewire_edge");
         for (name, help, count) in [
             ("accepted", "Samples synced to the spool", self.accepted.get()),
@@ -70,6 +73,7 @@ impl Metrics {
         for (name, help, value) in [
             ("connected", "Whether the stream is open", self.connected.get() as f64),
             ("spool_depth", "Samples in the spool", spool.depth() as f64),
+            ("destroyed", "Samples that only their input file can restore", destroyed as f64),
             ("spool_bytes", "Bytes in the spool", spool.bytes as f64),
             ("spool_age_seconds", "How long the oldest sample has waited", spool.age_seconds()),
         ] {

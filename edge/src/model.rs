@@ -148,7 +148,7 @@ impl Models {
         (self.given.id() == id).then(|| self.given.clone())
     }
 
-    /// Fails if this agent can never use the bundle.
+    /// Fails if the runtime does, or if this agent can never use the bundle.
     pub(crate) fn switch_to(&self, bundle: Bundle) -> anyhow::Result<()> {
         let id = bundle.id();
         let suitable = suits(self.given.manifest(), bundle.manifest());

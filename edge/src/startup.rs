@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::{Router, routing::get};
 use prometheus_client::registry::Registry;
 use sidewire_data::Reader;
@@ -12,7 +12,7 @@ use sidewire_service::{
 };
 use tokio::{
     sync::{Mutex, mpsc, oneshot},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -31,10 +31,10 @@ use crate::{
 const WAITING_COMMITS: usize = 1 << 16;
 /// How often the spool's files are looked at, and a bundle that could not be saved is tried again.
 const UPKEEP: Duration = Duration::from_secs(2);
-/// How long a stop waits for the lines that have been read to be stored.
+/// A stop waits for the lines that have been read, until none has been stored for this long.
 const LAST_LINES: Duration = Duration::from_secs(8);
 
-/// Runs until the input has ended and the spool is empty, or until SIGINT or SIGTERM.
+/// Runs until the input has ended and the spool is empty, or until a signal stops it.
 pub fn run(options: Options) -> Result<()> {
     let directory = options.spool.clone().unwrap_or_default();
     if options.status {
@@ -81,9 +81,9 @@ async fn serve(
     models: Arc<Models>,
     spool: Arc<SharedSpool>,
 ) -> Result<()> {
-    let stop = sidewire_service::shutdown_signal()?;
-    exit_if_stuck_after(stop.clone());
+    let stop = sidewire_service::shutdown_or_hang_up()?;
     let metrics = Arc::new(Metrics::default());
+    exit_if_stuck_after(stop.clone(), Arc::clone(&metrics));
     let traffic = connector.traffic.clone();
     if let Some(address) = options.metrics_listen {
         let parts =
@@ -102,6 +102,7 @@ async fn serve(
         boot: settings.boot,
         spool_max: options.spool_max.as_u64(),
         when_full: options.when_full,
+        is_endless: options.follow,
         offline: options.deadline.map(|_| accepted),
         metrics: Arc::clone(&metrics),
         stop: stop.clone(),
@@ -136,9 +137,11 @@ async fn serve(
     // However the agent ends, what it has read from a pipe is stored first.
     stop.cancel();
     spool.announce_room();
-    let taken = match timeout(LAST_LINES, intake).await {
-        Ok(Ok(taken)) => taken,
-        _ => Err(anyhow!("the input did not stop, so lines that it has read may be lost")),
+    let taken = tokio::select! {
+        Ok(taken) = intake => taken,
+        () = nothing_accepted_for(LAST_LINES, &metrics) => {
+            Err(anyhow!("the input did not stop, so lines that it has read may be lost"))
+        }
     };
 
     let mut spool = spool.lock();
@@ -155,6 +158,8 @@ async fn serve(
         "sent"
     );
     sent.and(closed).and(taken)?;
+    let lost = metrics.lost_at_stop.get();
+    ensure!(lost == 0, "the last {lost} samples could not be stored, and are lost");
     if waiting > 0 {
         return Err(Unfinished(format!("stopped, and {waiting} samples wait in the spool")).into());
     }
@@ -198,11 +203,18 @@ async fn keep_up(spool: &SharedSpool, models: &Models) {
     }
 }
 
+async fn nothing_accepted_for(period: Duration, metrics: &Metrics) {
+    let mut before = None;
+    while before.replace(metrics.accepted.get()) != before {
+        sleep(period).await;
+    }
+}
+
 /// The log may share a pipe with results that nobody reads, and then any thread can block on it.
-fn exit_if_stuck_after(stop: CancellationToken) {
+fn exit_if_stuck_after(stop: CancellationToken, metrics: Arc<Metrics>) {
     tokio::spawn(async move {
         stop.cancelled().await;
-        sleep(2 * LAST_LINES).await;
+        nothing_accepted_for(2 * LAST_LINES, &metrics).await;
         std::process::exit(1);
     });
 }

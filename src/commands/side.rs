@@ -34,7 +34,7 @@ pub(crate) struct Args {
 /// A token that SIGINT or SIGTERM cancels, watched by a thread of its own.
 fn stop_signal() -> Result<CancellationToken> {
     let runtime = sidewire_service::threads(1)?;
-    let stop = runtime.block_on(async { sidewire_service::shutdown_signal() })?;
+    let stop = runtime.block_on(async { sidewire_service::shutdown_or_hang_up() })?;
     let stopped = stop.clone().cancelled_owned();
     std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(stopped))?;
     Ok(stop)

@@ -199,3 +199,24 @@ fn a_spool_that_is_deleted_or_replaced_under_its_agent_is_written_again() {
         assert_eq!(entries.filter(|entry| entry.path().is_dir()).count(), set_aside);
     }
 }
+
+#[test]
+fn a_backup_that_is_copied_over_a_running_agents_spool_costs_only_counted_samples() {
+    let scratch = Scratch::with_bundles();
+    let mut agent = scratch.spawn(&edge("http://127.0.0.1:1", "--input - --key id"));
+    let rows = scratch.rows(30);
+    let mut send = |count: usize, depth: usize| {
+        rows[count - 10..count].iter().for_each(|row| agent.send(row));
+        until("they are accepted", || scratch.status("spool")["depth"] == depth);
+    };
+    send(10, 10);
+    scratch.shell("cp -a spool backup").ok();
+    send(20, 20);
+    scratch.shell("cp -a backup/. spool/").ok();
+    send(30, 20);
+    agent.stop().unfinished().says(&["was overwritten", "lost=10"]);
+
+    let cloud = scratch.cloud("");
+    let kept = [&rows[..10], &rows[20..]].concat();
+    assert_eq!(field(&scratch.ok(&edge(&cloud.url, "")).lines(), "key"), field(&kept, "id"));
+}

@@ -180,3 +180,62 @@ fn csv_on_a_pipe_is_answered_line_by_line() {
     agent.finish().ok();
     assert_once_each(&scratch, &cloud, 3);
 }
+
+#[test]
+fn a_log_that_lost_its_end_in_a_power_cut_goes_on_where_it_parts() {
+    for (lost, stored_twice) in [(5, 0), (37, 3)] {
+        let (scratch, cloud) = served();
+        let send = || scratch.ok(&edge(&cloud.url, "--input log.csv --key id --bad-rows skip"));
+        scratch.write("log.csv", format!("{HEADER}{}", rows(0..1000)));
+        send();
+        let kept = rows(0..1000 - lost);
+        scratch.write("log.csv", format!("{HEADER}{kept}\0\0\0\n{}", rows(1000..1020)));
+        assert_eq!(send().says(&["it goes on after"]).lines().len(), 20 + stored_twice);
+        append(&scratch, "log.csv", row(1020));
+        assert_eq!(field(&send().lines(), "key"), ["r1020"]);
+    }
+}
+
+#[test]
+fn a_copy_among_the_inputs_is_not_sent_again() {
+    let (scratch, cloud) = served();
+    scratch.write("logs/monday.csv", format!("{HEADER}{}", rows(0..100)));
+    scratch.write("logs/tuesday.csv", format!("{HEADER}{}", rows(0..900)));
+    for _ in 0..2 {
+        scratch.ok(&edge(&cloud.url, "--input logs/*.csv --key id"));
+    }
+    let agent = scratch.spawn(&edge(&cloud.url, "--input logs/*.csv --key id --follow"));
+    agent.logs("holds all of its samples");
+    append(&scratch, "logs/tuesday.csv", row(900));
+    wait_for(&scratch, &cloud, 901);
+    assert_once_each(&scratch, &cloud, 901);
+}
+
+#[test]
+fn a_line_that_was_cut_in_a_used_cell_is_sent_again_once_it_is_whole() {
+    let (scratch, cloud) = served();
+    let send = || scratch.ok(&edge(&cloud.url, "--input log.csv --key id")).lines();
+    scratch.write("log.csv", "id,rh,temp,note\nr0,30,10.5,ok\nr1,30,2");
+    let log = File::open(scratch.path("log.csv")).unwrap();
+    log.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+    assert_eq!(field(&send(), "label"), ["false", "false"]);
+    append(&scratch, "log.csv", "8.5,ok\n");
+    assert_eq!(field(&send(), "label"), ["true"]);
+}
+
+#[test]
+fn another_hop_goes_on_after_the_readings_that_were_taken() {
+    let (scratch, cloud) = served();
+    scratch.ok(&format!(
+        "train rows.csv --x rh,temp --label warm --window 4 --hop 2 --out model {QUICK}"
+    ));
+    until("the cloud has the bundle", || {
+        cloud.http("/", None, None).1.contains(&scratch.id("model"))
+    });
+    let sent =
+        |hop| scratch.ok(&edge(&cloud.url, &format!("--input log.csv --hop {hop}"))).lines().len();
+    scratch.write("log.csv", format!("{HEADER}{}", rows(0..100)));
+    assert_eq!([sent(2), sent(5)], [49, 0]);
+    append(&scratch, "log.csv", rows(100..110));
+    assert_eq!([sent(5), sent(2), sent(1)], [2, 1, 0]);
+}

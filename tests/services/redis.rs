@@ -137,3 +137,31 @@ fn a_server_is_reached_over_tls_only_if_its_authority_is_trusted() {
     scratch.ok(&edge(&cloud.url, "--input test.csv --key id"));
     assert_eq!(field(&scratch.results(&cloud), "basis"), ["both"; 2000]);
 }
+
+#[test]
+fn a_replica_forgets_side_rows_that_were_flushed_and_loaded_anew_through_another() {
+    let scratch = Scratch::with_bundles();
+    let Some(redis) = Redis::start(&scratch) else { return };
+    let [idle, other] = [(); 2].map(|()| scratch.cloud(&redis.flag()));
+    scratch.write_samples("few.csv", 20);
+    let answers = |flags: &str| {
+        let line = edge(&idle.url, "--input few.csv --key id --again");
+        let served = field(&scratch.ok(&line).lines(), "label");
+        served
+            == field(
+                &scratch.ok(&format!("predict model few.csv --key id {flags}")).lines(),
+                "label",
+            )
+    };
+    scratch.ok(&format!("side few.csv --key id --cloud {}", other.url));
+    assert!(answers(""));
+
+    // The same keys, each with the row of another.
+    let mut rows = scratch.rows(2000).split_off(1980);
+    rows.iter_mut().zip(scratch.rows(20)).for_each(|(row, own)| row["id"] = own["id"].clone());
+    scratch.write_lines("swapped.jsonl", rows);
+    scratch.shell("redis-cli -s redis.sock flushall").ok();
+    scratch.ok(&format!("side swapped.jsonl --key id --cloud {}", other.url));
+    until("the new rows are used", || answers("--side-data swapped.jsonl"));
+    assert!(!answers(""));
+}

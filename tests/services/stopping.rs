@@ -71,3 +71,24 @@ fn a_stop_of_a_side_feed_stores_what_it_has_read_and_leaves_the_rest() {
     let _feed = scratch.spawn(&line);
     until("every row is stored", || cloud.metric("side_rows_total") == 40_000.0);
 }
+
+#[test]
+fn a_hang_up_is_a_stop_except_under_nohup() {
+    let scratch = Scratch::with_bundles();
+    let command = edge("http://127.0.0.1:1", "--input -");
+    for (start, depth) in [("env --default-signal=HUP", 1), ("nohup", 3)] {
+        let mut agent = Process::spawn(scratch.script(&format!("exec {start} sidewire {command}")));
+        let row = &scratch.rows(1)[0];
+        let before = scratch.status("spool")["depth"].as_u64().unwrap_or(0);
+        agent.send(row);
+        until("it is accepted", || scratch.status("spool")["depth"] == before + 1);
+        scratch.shell(&format!("kill -HUP {}", agent.id())).ok();
+        if start == "nohup" {
+            agent.send(row);
+            until("it goes on", || scratch.status("spool")["depth"] == depth);
+        } else {
+            until("it stops", || !agent.is_running());
+            agent.finish().unfinished();
+        }
+    }
+}

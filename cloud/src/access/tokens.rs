@@ -66,6 +66,9 @@ pub(crate) fn token_files(path: &Path) -> Vec<PathBuf> {
 
 impl Tokens {
     pub(crate) fn read(path: &Path) -> Result<Self, BadInput> {
+        if path.is_dir() {
+            path.read_dir().map_err(|error| BadInput(format!("{}: {error}", path.display())))?;
+        }
         let mut tokens = Self::default();
         for file in token_files(path) {
             for entry in sidewire_service::read_toml::<File>(&file)?.token {

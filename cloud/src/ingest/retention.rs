@@ -2,7 +2,8 @@
 //!
 //! A clock can jump either way. So a result that was stored while this process ran goes once the
 //! retention has really passed, whatever its stamp. Only for earlier results, and for side rows,
-//! is a clock believed, and then never further than it can have got since the start.
+//! is a clock believed, and then never further than it can have got since the start. A step is
+//! believed for side rows once it has stood for their retention, as when a late NTP set the clock.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -22,6 +23,16 @@ struct Sighting {
     store: Moment,
 }
 
+impl Sighting {
+    /// What the store's clock shows at `later`, unless it steps.
+    fn clock_at(&self, later: Instant) -> i64 {
+        self.store.time.saturating_add(millis(later - self.at))
+    }
+}
+
+/// A clock that is off by more has stepped, and has not merely drifted.
+const STEP_MS: u64 = 600_000;
+
 pub(crate) struct Retention {
     writer: Writer,
     /// Their windows say how many of a key's side rows one sample needs.
@@ -31,6 +42,8 @@ pub(crate) struct Retention {
     results: Option<Duration>,
     side: Option<Duration>,
     first: Option<Sighting>,
+    /// The first since the clock last stepped.
+    steady_since: Option<Sighting>,
     /// Oldest first, with rising positions. Only the first can be older than the retention.
     recent: VecDeque<Sighting>,
 }
@@ -53,6 +66,7 @@ impl Retention {
             results,
             side,
             first: None,
+            steady_since: None,
             recent: VecDeque::new(),
         }
     }
@@ -73,7 +87,11 @@ impl Retention {
             self.first = None;
         }
         let first = *self.first.get_or_insert(latest);
-        let now = store.time.min(first.store.time.saturating_add(millis(latest.at - first.at)));
+        let now = store.time.min(first.clock_at(latest.at));
+        let has_stepped =
+            |since: &Sighting| since.clock_at(latest.at).abs_diff(store.time) > STEP_MS;
+        let steady_since = self.steady_since.filter(|since| !has_stepped(since)).unwrap_or(latest);
+        self.steady_since = Some(steady_since);
 
         if let Some(retention) = self.results {
             let expiry = Expiry {
@@ -88,6 +106,7 @@ impl Retention {
             }
         }
         if let Some(retention) = self.side {
+            let now = if latest.at - steady_since.at >= retention { store.time } else { now };
             let before = now.saturating_sub(millis(retention)).max(0);
             let served = self.bundles.catalog().longest_side_window();
             self.longest_window = self.longest_window.max(served);

@@ -322,6 +322,12 @@ fn a_replica_hears_of_a_side_row_that_another_program_wrote() {
 
         address.connect().unwrap().put_side(&[side("k", None, 0)]).unwrap();
         store.probe().unwrap();
-        assert!(store.changes(Some(seen)).unwrap().keys.is_none_or(|keys| keys == ["k"]));
+        assert!(
+            store
+                .changes(Some(seen))
+                .unwrap()
+                .keys
+                .is_none_or(|keys| keys.contains(&"k".to_owned()))
+        );
     });
 }

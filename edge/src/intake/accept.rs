@@ -23,6 +23,8 @@ pub(crate) struct Acceptor {
     pub(crate) boot: BootId,
     pub(crate) spool_max: u64,
     pub(crate) when_full: WhenFull,
+    /// Whether the input goes on for ever, as with `--follow`, so that the agent outlasts a refusal.
+    pub(crate) is_endless: bool,
     /// Is told of each commit, with `--deadline`.
     pub(crate) offline: Option<mpsc::Sender<Accepted>>,
     pub(crate) metrics: Arc<Metrics>,
@@ -59,7 +61,7 @@ impl Acceptor {
             };
             if !std::mem::replace(&mut stalled, true) {
                 self.report(&obstacle);
-                if from != Placement::Live {
+                if from != Placement::Live && !self.is_endless {
                     self.spool.set_inflow(Inflow::Blocked);
                 }
             }
@@ -101,6 +103,7 @@ impl Acceptor {
                 tracing::error!(
                     "{count} samples are lost, as the spool cannot be written: {error:#}"
                 );
+                self.metrics.lost_at_stop.inc_by(count);
                 spool.state_mut().lost += count;
                 spool.save(Durability::Synced);
             }

@@ -10,8 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::{
     group::{Group, Stretch},
     input::Input,
+    logs::Log,
     open_line::SETTLING,
-    resume::{Finding, KnownFiles, Resume},
+    resume::{Finding, KnownFiles, Overlap, Resume, continues},
 };
 use crate::{
     metrics::Metrics,
@@ -22,6 +23,7 @@ use crate::{
 
 /// How the reading of one input ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each input")]
 pub(super) enum Fed {
     /// With the samples up to this one.
     ToTheEnd(FileProgress),
@@ -47,8 +49,8 @@ pub(super) struct Feed<'a> {
 }
 
 impl Feed<'_> {
-    /// Reads a pipe, or what a file has now that the spool has not taken.
-    pub(super) fn read_once(&self, path: &Path) -> Result<Fed> {
+    /// Reads a pipe, or what a file has now that the spool has not taken. `others` are read too.
+    pub(super) fn read_once(&self, path: &Path, others: &[Log]) -> Result<Fed> {
         let open = || Input::open(path, self.options, &self.models.current(), self.stop);
         let name = path.display();
         let is_sent_whole = Reader::is_pipe(path) || self.options.again;
@@ -61,16 +63,28 @@ impl Feed<'_> {
                 );
                 resume
             }
-            Finding::EarlierCopy | Finding::Alike => {
-                tracing::warn!(
-                    "{name}: it starts as a file that this spool has taken, but does not hold all \
-                     of that file's samples, so all of it is sent"
-                );
-                Resume::new_file()
+            Finding::Partly(Overlap { own: Some(own), .. })
+                if self.is_copied_from(own, path, others) =>
+            {
+                return Ok(Fed::ToTheEnd(own));
             }
+            Finding::Partly(overlap) => overlap.resume(name),
             Finding::Empty | Finding::New => Resume::new_file(),
         };
         self.send(open()?, resume)
+    }
+
+    /// Whether one of `others` starts with `own`, which is all of the file at `path`, and has more.
+    pub(super) fn is_copied_from(&self, own: FileProgress, path: &Path, others: &[Log]) -> bool {
+        let open =
+            |log: &Log| Input::open(&log.path, self.options, &self.models.current(), self.stop);
+        let mut newest_first = others.iter().rev().filter(|log| log.path != path);
+        let longer = newest_first.find(|log| open(log).is_ok_and(|input| continues(input, own)));
+        if let Some(longer) = longer {
+            let [name, longer] = [path, &longer.path].map(Path::display);
+            tracing::info!("{name}: it is passed over, since {longer} holds all of its samples");
+        }
+        longer.is_some()
     }
 
     /// Sends each sample after those of `resume`, and those before that damage has destroyed.

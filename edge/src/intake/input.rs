@@ -1,12 +1,16 @@
 //! From a file or a pipe to samples.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
-use sidewire_data::{BadRowCount, KeyColumns, Reader, Record, Result, Windows};
+use sidewire_data::{BadRowCount, Columns, KeyColumns, Reader, Record, Result, Windows};
 use tokio_util::sync::CancellationToken;
 
 use super::open_line::{LastCells, Writer};
-use crate::{model::Model, options::Options, spool::FileProgress};
+use crate::{
+    model::Model,
+    options::Options,
+    spool::{FileProgress, OpenLine, Prefix},
+};
 
 pub(super) struct Input {
     reader: Reader,
@@ -19,6 +23,8 @@ pub(super) struct Input {
     writer: Box<dyn Fn() -> Writer + Send>,
     /// Of a file, up to the sample that `next` last gave.
     pub(super) progress: FileProgress,
+    /// The rows so far, if samples are windows of a file's rows.
+    pub(super) readings: Option<Prefix>,
     /// So many samples have been taken before, so their lines are not judged again.
     pub(super) taken_before: u64,
     /// Whether it ended before a line that may be half written.
@@ -55,21 +61,17 @@ impl Input {
         let columns = options.key_columns();
         let used = || model.manifest.x.columns().chain(columns.names());
         reader.require(used())?;
-        let last_column = reader.columns().and_then(|header| header.names().last());
-        let is_used = |last: &&String| {
-            let last = sidewire_data::Columns::new([last]);
-            // A time may be two columns.
-            used()
-                .any(|name| last.contains(name) || name.split(',').any(|half| last.contains(half)))
-        };
+        // A time may be two columns.
+        let halves = used().flat_map(|name| name.split(','));
         let last_cells =
-            LastCells::new(last_column.filter(is_used).filter(|_| options.pcm.is_none()).cloned());
+            LastCells::new(Columns::new(used().chain(halves).collect::<BTreeSet<_>>()));
 
         let windows = model.window(options)?.map(|shape| {
             let by_key = columns.key.iter().cloned().collect();
             model.manifest.windows(shape, by_key, columns.time.clone(), options.read.max_gap)
         });
         Ok(Self {
+            readings: (windows.is_some() && !reader.is_live()).then(Prefix::default),
             reader,
             sorted: None,
             windows,
@@ -98,26 +100,32 @@ impl Input {
         self.reader.bad_rows()
     }
 
-    /// Whether a sample changes if its row's last cell does.
-    pub(super) fn uses_last_cells(&self) -> bool {
-        self.last_cells.are_used()
-    }
-
     /// Waits for the next sample.
     pub(super) fn next(&mut self) -> Option<Result<Record>> {
-        loop {
-            let row = self.next_row()?;
-            let sample = match &mut self.windows {
-                Some(windows) => row.and_then(|reading| windows.push(reading)).transpose(),
-                None => Some(row),
-            };
-            if let (Some(Ok(sample)), false) = (&sample, self.is_live()) {
-                self.progress.advance(sample, self.reader.is_at_an_open_line());
-            }
-            if sample.is_some() {
-                return sample;
-            }
+        std::iter::from_fn(|| self.step()).find_map(Result::transpose)
+    }
+
+    /// Waits for the next row, and gives the sample that it completes, if there is one.
+    pub(super) fn step(&mut self) -> Option<Result<Option<Record>>> {
+        Some(self.next_row()?.and_then(|row| self.take(row)))
+    }
+
+    fn take(&mut self, row: Record) -> Result<Option<Record>> {
+        let open_line = self.reader.is_at_an_open_line().then(|| OpenLine {
+            before: self.progress.fingerprint,
+            ends_in_a_used_cell: self.last_cells.is_used(&row),
+        });
+        self.readings = self.readings.map(|readings| readings.and(&row));
+        let sample = match &mut self.windows {
+            Some(windows) => windows.push(row)?,
+            None => Some(row),
+        };
+        if let (Some(sample), false) = (&sample, self.is_live()) {
+            self.progress.advance(sample);
+            self.progress.open_line = open_line;
+            self.progress.readings = self.readings;
         }
+        Ok(sample)
     }
 
     fn next_row(&mut self) -> Option<Result<Record>> {
@@ -130,7 +138,7 @@ impl Input {
             self.holds_a_line = true;
             return None;
         }
-        if let Ok(row) = &row {
+        if let (Ok(row), false) = (&row, self.is_live()) {
             self.last_cells.note(row);
         }
         Some(row)
@@ -138,12 +146,18 @@ impl Input {
 
     fn takes_open_line(&self, row: &Result<Record>) -> bool {
         let looks_whole = row.as_ref().is_ok_and(|row| self.last_cells.looks_whole(row));
-        let writer = (self.writer)();
-        if let (Writer::Finished, Ok(row), false) = (writer, row, looks_whole) {
+        let lacks_cells = row.as_ref().is_ok_and(|row| self.last_cells.lacks_cells(row));
+        let is_taken = match (self.writer)() {
+            Writer::Finished => true,
+            Writer::Quiet => !lacks_cells,
+            Writer::Recent => looks_whole,
+            Writer::Active => false,
+        };
+        if let (true, Ok(row), false) = (is_taken, row, looks_whole) {
             tracing::warn!(
                 "{row}: the line has no ending. Nothing is writing the file, so it is taken as it is"
             );
         }
-        writer == Writer::Finished || writer == Writer::Recent && looks_whole
+        is_taken
     }
 }

@@ -166,6 +166,11 @@ impl LogNames {
         logs
     }
 
+    /// Those of `logs` that it [includes](Self::includes).
+    pub(super) fn included(&self, logs: &[Log]) -> Vec<Log> {
+        logs.iter().filter(|log| self.includes(log)).cloned().collect()
+    }
+
     /// Whether `--input` names the file itself, rotated or not.
     pub(super) fn includes(&self, log: &Log) -> bool {
         log.path.file_name().is_some_and(|name| self.names(&name.to_string_lossy()))

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use sidewire_data::Record;
+use sidewire_data::{Columns, Record};
 
 /// A file that has not changed for this long, and that no program is writing, is finished.
 pub(super) const SETTLING: Duration = Duration::from_secs(30);
@@ -17,6 +17,9 @@ pub(super) const SETTLING: Duration = Duration::from_secs(30);
 pub(super) enum Writer {
     /// The line is taken.
     Finished,
+    /// None is seen, but the log is still in its place, and another user's may hold half a line.
+    /// The line is taken unless it has fewer cells than any before it.
+    Quiet,
     /// It has just written, and closed the file. The line is taken if it looks whole.
     Recent,
     /// The line waits.
@@ -54,8 +57,11 @@ pub(super) fn is_open_for_writing(file: &File) -> bool {
 
 /// What the last cells of a CSV file's rows have looked like, to tell whether one is cut.
 pub(super) struct LastCells {
-    /// The last column, if a sample is made from it.
-    column: Option<String>,
+    /// The columns that a sample is made from.
+    used: Columns,
+    /// Among the rows that were short of cells.
+    fewest_cells: Option<usize>,
+    /// The rest describe the cells of the last column.
     rows: u64,
     longest: usize,
     most_decimals: usize,
@@ -70,20 +76,30 @@ impl LastCells {
     /// Fewer rows than this show no pattern.
     const FEWEST_ROWS: u64 = 3;
 
-    pub(super) fn new(used_last_column: Option<String>) -> Self {
-        Self { column: used_last_column, rows: 0, longest: 0, most_decimals: 0 }
+    pub(super) fn new(used: Columns) -> Self {
+        Self { used, fewest_cells: None, rows: 0, longest: 0, most_decimals: 0 }
     }
 
-    pub(super) fn are_used(&self) -> bool {
-        self.column.is_some()
+    /// Whether the row's sample changes if its last cell does.
+    pub(super) fn is_used(&self, row: &Record) -> bool {
+        row.last_cell().is_some_and(|cell| self.used.contains(cell.column()))
     }
 
-    fn text<'a>(&'a self, row: &'a Record) -> Option<std::borrow::Cow<'a, str>> {
-        row.cell(self.column.as_ref()?).ok()?.text().ok()?
+    /// Whether the row has fewer cells than the header, and than every row before it.
+    pub(super) fn lacks_cells(&self, row: &Record) -> bool {
+        !row.is_whole() && self.fewest_cells.is_none_or(|fewest| row.cells().count() < fewest)
+    }
+
+    fn text(row: &Record) -> Option<std::borrow::Cow<'_, str>> {
+        row.last_cell().filter(|_| row.is_whole())?.text().ok()?
     }
 
     pub(super) fn note(&mut self, row: &Record) {
-        let Some([length, decimals]) = self.text(row).map(|text| [text.len(), decimals(&text)])
+        if !row.is_whole() {
+            let cells = row.cells().count();
+            self.fewest_cells = Some(self.fewest_cells.map_or(cells, |fewest| fewest.min(cells)));
+        }
+        let Some([length, decimals]) = Self::text(row).map(|text| [text.len(), decimals(&text)])
         else {
             return;
         };
@@ -100,7 +116,7 @@ impl LastCells {
             most => decimals(text) >= most,
         };
         let is_plausible = self.rows >= Self::FEWEST_ROWS
-            && self.text(row).is_some_and(|text| is_full_length(&text));
-        row.is_whole() && (!self.are_used() || is_plausible)
+            && Self::text(row).is_some_and(|text| is_full_length(&text));
+        row.is_whole() && (!self.is_used(row) || is_plausible)
     }
 }

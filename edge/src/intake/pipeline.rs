@@ -76,7 +76,7 @@ impl Intake {
 
     fn read(&self, feed: &Feed<'_>, path: &Path, known: &[KnownFile]) -> Result<()> {
         if Reader::is_pipe(path) {
-            feed.read_once(path)?.finished(path)?;
+            feed.read_once(path, &[])?.finished(path)?;
         } else if self.options.follow {
             if path.is_dir() {
                 let name = path.display();
@@ -90,7 +90,7 @@ impl Intake {
             }
         } else if LogNames::is_glob(path) {
             read_glob(feed, path)?;
-        } else if feed.read_once(path)?.finished(path)?.samples == 0 {
+        } else if feed.read_once(path, &[])?.finished(path)?.samples == 0 {
             let window = self.models.current().manifest.window;
             return Err(Error::no_samples(&path.display().to_string(), window).into());
         }
@@ -135,15 +135,14 @@ impl Intake {
 /// Reads each file once, the oldest first. A line that waits in one does not hold up the others.
 fn read_glob(feed: &Feed<'_>, glob: &Path) -> Result<()> {
     let names = LogNames::new(glob)?;
-    let mut logs = names.list();
-    logs.retain(|log| names.includes(log));
+    let logs = names.included(&names.list());
     check_count(&logs, glob)?;
     if logs.is_empty() {
         return Err(BadInput(format!("no file matches {}", glob.display())).into());
     }
     let mut unfinished: Option<Unfinished> = None;
     for log in logs.iter().filter(|log| log.path.metadata().is_ok_and(|file| file.len() > 0)) {
-        let fed = feed.read_once(&log.path)?;
+        let fed = feed.read_once(&log.path, &logs)?;
         unfinished = fed.finished(&log.path).err().or(unfinished);
         if fed == Fed::Stopped {
             break;

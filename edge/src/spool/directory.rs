@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use sidewire_data::Time;
 use sidewire_service::BadInput;
 
 use super::{database::FILE, sealed::seal, state::State, version1::unseal_state};
@@ -44,11 +45,17 @@ pub(super) struct Directory {
     mark: File,
     /// The inodes of [`HELD_OPEN`], once the database is open.
     inodes: [Option<u64>; 3],
+    /// What the agent last wrote to the mark. It is empty until then, and after a failure.
+    written: String,
 }
 
 fn lock_mark(directory: &Path) -> Result<File> {
-    let mark =
-        File::options().create(true).write(true).truncate(false).open(directory.join(MARK))?;
+    let mark = File::options()
+        .create(true)
+        .read(true)
+        .write(true)
+        .truncate(false)
+        .open(directory.join(MARK))?;
     ensure!(mark.try_lock().is_ok(), BadInput("another agent is using it".into()));
     Ok(mark)
 }
@@ -65,7 +72,12 @@ impl Directory {
             is_spool || !fs::read_dir(path)?.flatten().any(visible),
             BadInput("it holds other files. Give --spool a directory of its own".into())
         );
-        Ok(Self { path: path.to_owned(), mark: lock_mark(path)?, inodes: [None; 3] })
+        Ok(Self {
+            path: path.to_owned(),
+            mark: lock_mark(path)?,
+            inodes: [None; 3],
+            written: String::new(),
+        })
     }
 
     fn current_inodes(&self) -> [Option<u64>; 3] {
@@ -75,6 +87,7 @@ impl Directory {
     /// Syncs the directory, and remembers which files are in it.
     pub(super) fn settle(&mut self) -> io::Result<()> {
         self.inodes = self.current_inodes();
+        self.written.clear();
         File::open(&self.path)?.sync_all()?;
         File::open(self.path.join(".."))?.sync_all()
     }
@@ -84,33 +97,47 @@ impl Directory {
         self.inodes == self.current_inodes()
     }
 
+    /// Whether another program has written into the spool's files, as `cp` does.
+    pub(super) fn is_overwritten(&self) -> bool {
+        let mut found = vec![0; self.written.len()];
+        self.mark.read_exact_at(&mut found, 0).is_err() || found != self.written.as_bytes()
+    }
+
     /// Makes the directory and its lock again.
     pub(super) fn reclaim(&mut self) -> Result<()> {
         fs::create_dir_all(&self.path)?;
         self.mark.unlock()?;
         self.mark = lock_mark(&self.path)?;
+        self.written.clear();
         Ok(())
     }
 
-    /// Moves the files of whatever spool is here into the subdirectory `name`, if it has a database
-    /// other than the agent's.
-    pub(super) fn set_aside(&self, name: &str) -> io::Result<Option<PathBuf>> {
+    /// Whether there is a database here other than the agent's.
+    pub(super) fn has_another_database(&self) -> bool {
         let [_, database, _] = self.current_inodes();
-        if database.is_none() || database == self.inodes[1] {
-            return Ok(None);
-        }
-        let aside = self.path.join(name);
+        database.is_some() && database != self.inodes[1]
+    }
+
+    /// Moves the files of whatever spool is here into a new subdirectory, and returns that.
+    pub(super) fn set_aside(&self) -> io::Result<PathBuf> {
+        let aside = self.path.join(format!("replaced-{}", Time::now().millis()));
         fs::create_dir(&aside)?;
         fs::copy(self.path.join(MARK), aside.join(MARK))?;
         for file in &HELD_OPEN[1..] {
             fs::rename(self.path.join(file), aside.join(file)).ok();
         }
-        Ok(Some(aside))
+        Ok(aside)
     }
 
     /// In place and without a sync: the copy may lag, and then it only shows less.
-    pub(super) fn write_mark(&self, state: &State) {
-        self.mark.write_all_at(format!("{}\n{:64}", seal(state), "").as_bytes(), 0).ok();
+    pub(super) fn write_mark(&mut self, state: &State) {
+        if self.is_overwritten() {
+            return;
+        }
+        self.written = format!("{}\n{:64}", seal(state), "");
+        if self.mark.write_all_at(self.written.as_bytes(), 0).is_err() {
+            self.written.clear();
+        }
     }
 
     pub(super) fn keep_reserve(&self) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! What a spool remembers of its input files, in bounded space.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use serde::{Serialize, de::DeserializeOwned};
@@ -21,6 +23,13 @@ pub(super) const SCHEMA: &str = "
     );
     CREATE TABLE notes (name TEXT PRIMARY KEY, used INTEGER NOT NULL, json TEXT NOT NULL) WITHOUT ROWID;";
 
+/// Which notes go first when there are too many.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Keeping {
+    WhileRecent,
+    Lasting,
+}
+
 /// A hash of a file's inode, length and time of change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Stamp(pub(crate) u64);
@@ -32,16 +41,29 @@ pub(crate) struct KnownFile {
     pub(crate) stamp: Option<Stamp>,
 }
 
-/// Those that can be read. A file whose row is damaged is sent again.
+/// Those that can be read, the longest unused first. A file whose row is damaged is sent again.
 pub(super) fn read_all(database: &Connection) -> Vec<KnownFile> {
-    let Ok(mut query) = database.prepare("SELECT json, stamp FROM files ORDER BY used") else {
-        return Vec::new();
-    };
-    let rows = query.query_map([], |row| <(String, Option<i64>)>::try_from(row));
-    let known = |(line, stamp): (String, Option<i64>)| {
-        Some(KnownFile { taken: unseal(&line)?, stamp: stamp.map(|stamp| Stamp(stamp as u64)) })
-    };
-    rows.into_iter().flatten().map_while(Result::ok).filter_map(known).collect()
+    let mut by_use = BTreeMap::new();
+    // A scan stops at a bad page, so a second one comes from the other end.
+    for direction in ["ASC", "DESC"] {
+        let select = format!("SELECT json, stamp, used FROM files ORDER BY id {direction}");
+        let Ok(mut query) = database.prepare(&select) else { break };
+        let Ok(rows) = query.query_map([], |row| <(String, Option<i64>, i64)>::try_from(row))
+        else {
+            break;
+        };
+        let mut is_whole = true;
+        for (line, stamp, used) in rows.map_while(|row| row.inspect_err(|_| is_whole = false).ok())
+        {
+            let Some(taken) = unseal::<FileProgress>(&line) else { continue };
+            let stamp = stamp.map(|stamp| Stamp(stamp as u64));
+            by_use.insert((used, taken.id), KnownFile { taken, stamp });
+        }
+        if is_whole {
+            break;
+        }
+    }
+    by_use.into_values().collect()
 }
 
 pub(super) fn write(
@@ -86,12 +108,11 @@ pub(super) fn write_note(
     database: &Connection,
     name: &str,
     value: &impl Serialize,
+    keeping: Keeping,
     revision: u64,
 ) -> Result<()> {
-    database.execute(
-        "REPLACE INTO notes VALUES (?, ?, ?)",
-        params![name, revision as i64, seal(value)],
-    )?;
+    let used = if keeping == Keeping::Lasting { i64::MAX } else { revision as i64 };
+    database.execute("REPLACE INTO notes VALUES (?, ?, ?)", params![name, used, seal(value)])?;
     let delete = "DELETE FROM notes WHERE name IN (SELECT name FROM notes ORDER BY used DESC LIMIT -1 OFFSET ?)";
     database.execute(delete, [MOST_NOTES as i64])?;
     Ok(())
@@ -100,11 +121,13 @@ pub(super) fn write_note(
 /// Copies what can be read of a damaged database.
 pub(super) fn copy(damaged: &Connection, repaired: &Connection) -> Result<()> {
     read_all(damaged).into_iter().try_for_each(|file| write(repaired, file, 0))?;
-    let Ok(mut query) = damaged.prepare("SELECT name, json FROM notes") else { return Ok(()) };
-    for (name, line) in
-        query.query_map([], |row| <(String, String)>::try_from(row))?.map_while(Result::ok)
+    let Ok(mut query) = damaged.prepare("SELECT name, used, json FROM notes") else {
+        return Ok(());
+    };
+    for (name, used, line) in
+        query.query_map([], |row| <(String, i64, String)>::try_from(row))?.map_while(Result::ok)
     {
-        repaired.execute("REPLACE INTO notes VALUES (?, 0, ?)", [name, line])?;
+        repaired.execute("REPLACE INTO notes VALUES (?, ?, ?)", params![name, used, line])?;
     }
     Ok(())
 }

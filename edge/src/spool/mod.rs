@@ -13,9 +13,9 @@ mod storage;
 mod version1;
 
 pub(crate) use directory::read_state;
-pub(crate) use files::{KnownFile, MOST_FILES, Stamp};
+pub(crate) use files::{Keeping, KnownFile, MOST_FILES, Stamp};
 pub(crate) use legend::Legend;
-pub(crate) use progress::{FileProgress, Prefix};
+pub(crate) use progress::{FileProgress, OpenLine, Prefix};
 pub(crate) use shared::{Inflow, SharedSpool};
 pub use state::{Lineage, State};
 pub use storage::{Backlog, Durability};

@@ -4,6 +4,20 @@
 use serde::{Deserialize, Serialize};
 use sidewire_data::Record;
 
+/// The distances, in samples, between the hashes that are kept of a file's latest part.
+const STRIDES: [u64; 5] = [1, 8, 64, 512, 4096];
+/// Hashes kept at each stride.
+const RECENT: u64 = 16;
+
+/// A last line that had no ending when it was taken, and so may yet grow.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenLine {
+    /// The hash of the samples before it.
+    pub(crate) before: u64,
+    /// Whether its sample was made from the cell at which it ended.
+    pub(crate) ends_in_a_used_cell: bool,
+}
+
 /// Each hash is of the file's samples from its start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,17 +29,29 @@ pub(crate) struct FileProgress {
     pub(crate) fingerprint: u64,
     /// The hash of the first, which finds the file again. Format version 1 kept none.
     pub(crate) first: Option<u64>,
-    /// The hash without the last, if that one's line had no ending and so may yet grow.
-    pub(crate) before_open_line: Option<u64>,
+    /// Of the last sample.
+    pub(crate) open_line: Option<OpenLine>,
+    /// Where samples are windows, the rows up to the last one's end. Another hop cuts other windows
+    /// from the same rows.
+    pub(crate) readings: Option<Prefix>,
     /// The hashes at the two greatest powers of two that `samples` has reached, the smaller first.
     checkpoints: [u64; 2],
+    /// For each of [`STRIDES`], a ring of half-length hashes at its latest multiples. They find the
+    /// place in a file that has lost its end, as a log does in a power cut.
+    recent: [[u32; RECENT as usize]; STRIDES.len()],
 }
 
 /// The hash of a file's first samples.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Prefix {
     pub(crate) samples: u64,
     pub(crate) fingerprint: u64,
+}
+
+impl Prefix {
+    pub(crate) fn and(self, next: &Record) -> Self {
+        Self { samples: self.samples + 1, fingerprint: next.fingerprint(self.fingerprint) }
+    }
 }
 
 impl FileProgress {
@@ -37,14 +63,27 @@ impl FileProgress {
         Self { samples, fingerprint, ..Self::default() }
     }
 
-    pub(crate) fn advance(&mut self, sample: &Record, line_is_open: bool) {
-        self.before_open_line = line_is_open.then_some(self.fingerprint);
-        self.samples += 1;
-        self.fingerprint = sample.fingerprint(self.fingerprint);
+    pub(crate) fn advance(&mut self, sample: &Record) {
+        Prefix { samples: self.samples, fingerprint: self.fingerprint } = self.whole().and(sample);
         self.first.get_or_insert(self.fingerprint);
         if self.samples.is_power_of_two() {
             self.checkpoints = [self.checkpoints[1], self.fingerprint];
         }
+        for (ring, stride) in self.recent.iter_mut().zip(STRIDES) {
+            if self.samples.is_multiple_of(stride) {
+                ring[(self.samples / stride % RECENT) as usize] = self.fingerprint as u32;
+            }
+        }
+    }
+
+    /// Whether the file began with `prefix`, if a hash of that many samples has been kept.
+    pub(crate) fn began_with(&self, prefix: Prefix) -> Option<bool> {
+        let mut rings = self.recent.iter().zip(STRIDES);
+        let (ring, stride) = rings.find(|&(_, stride)| {
+            let back = (self.samples / stride).checked_sub(prefix.samples / stride);
+            prefix.samples.is_multiple_of(stride) && back.is_some_and(|back| back < RECENT)
+        })?;
+        Some(ring[(prefix.samples / stride % RECENT) as usize] == prefix.fingerprint as u32)
     }
 
     pub(crate) fn whole(&self) -> Prefix {

@@ -167,6 +167,12 @@ impl GrpcUplink<'_> {
         let switched = self.models.switch_to(bundle);
         match &switched {
             Ok(()) => self.rollout.switched(),
+            Err(error)
+                if matches!(error.downcast_ref(), Some(sidewire_model::Error::Runtime(_))) =>
+            {
+                tracing::warn!("cannot load the current bundle, and will try again: {error:#}");
+                self.rollout.failed(Instant::now());
+            }
             Err(error) => {
                 tracing::error!("not switching bundles: {error:#}");
                 self.rollout.declined(id, Instant::now());

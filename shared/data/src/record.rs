@@ -114,6 +114,12 @@ impl Record {
         named.map(|(column, value)| Cell::new(self, column, value))
     }
 
+    /// The last of [`Self::cells`].
+    pub fn last_cell(&self) -> Option<Cell<'_>> {
+        let (column, value) = self.context.columns.names().iter().zip(&self.values).next_back()?;
+        Some(Cell::new(self, column, value))
+    }
+
     /// A hash of the cells that goes on from `seed`, the hash of the records before. Spools
     /// store it, so it never changes.
     pub fn fingerprint(&self, seed: u64) -> u64 {

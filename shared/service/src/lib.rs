@@ -24,7 +24,7 @@ pub mod wire;
 #[doc(hidden)]
 pub use {
     pipe::{open_input, open_pcm},
-    program::{Unfinished, lock},
+    program::{Unfinished, lock, shutdown_or_hang_up},
     tls_advice::tls_advice,
 };
 

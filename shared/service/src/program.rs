@@ -123,6 +123,25 @@ pub fn shutdown_signal() -> io::Result<CancellationToken> {
     Ok(token)
 }
 
+/// As [`shutdown_signal`]. SIGHUP cancels it too, unless the program was started to ignore that, as
+/// by `nohup`.
+pub fn shutdown_or_hang_up() -> io::Result<CancellationToken> {
+    let token = shutdown_signal()?;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    // SIGHUP has the lowest bit.
+    if ignored.is_some_and(|mask| mask & 1 == 0) {
+        let mut hang_up = signal(SignalKind::hangup())?;
+        let cancel = token.clone();
+        tokio::spawn(async move {
+            hang_up.recv().await;
+            cancel.cancel();
+        });
+    }
+    Ok(token)
+}
+
 /// Reads a TOML file. An error names the line, but never shows it: it may hold a secret.
 pub fn read_toml<T: serde::de::DeserializeOwned>(path: &std::path::Path) -> Result<T, BadInput> {
     let text = sidewire_data::read_text(path).map_err(|error| BadInput(error.to_string()))?;

@@ -1,5 +1,7 @@
 //! Side rows, and the list of changes through which replicas hear of them.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use redis::{Script, cmd, pipe};
 
 use super::connection::Connection;
@@ -10,6 +12,7 @@ use crate::{
 
 /// With more changes than this between two looks, a replica empties its cache.
 const CHANGES_KEPT: isize = 10_000;
+const HASH_BITS: u32 = 20;
 /// One step of retention looks at about this many keys, and deletes at most this many rows.
 const A_STEP: usize = 1000;
 
@@ -36,10 +39,12 @@ pub(super) fn put(connection: &mut Connection, rows: &[SideRow]) -> Result<()> {
         writes.zadd(&key, format!("{time} {}", row.json), time);
         writes.lpush(&changes, &row.key);
     }
+    // A key that nothing has. It tells this write from another with the same count before it.
+    writes.lpush(&changes, format!("write {:032x}", rand::random::<u128>()));
     writes
         .atomic()
         .ltrim(&changes, 0, CHANGES_KEPT)
-        .incr(connection.key("side-version"), rows.len());
+        .incr(connection.key("side-version"), rows.len() + 1);
     let bytes = rows.iter().map(|row| row.key.len() + row.json.len()).sum();
     connection.add(bytes, |server| writes.exec(server))
 }
@@ -80,17 +85,28 @@ pub(super) fn rows_before(
     Ok(rows.map(|(time, json)| TimedRow { time, json: json.to_owned() }).collect())
 }
 
+/// The count of changes, and in the low bits a hash of the newest. After a restore or a flush, the
+/// count alone could come round again.
+fn version(count: u64, newest: Option<&String>) -> u64 {
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(newest);
+    count << HASH_BITS | hash >> (u64::BITS - HASH_BITS)
+}
+
 pub(super) fn changes(connection: &mut Connection, seen: Option<u64>) -> Result<Changes> {
     let script = Script::new(
-        "local version = tonumber(redis.call('GET', KEYS[1]) or 0)
-         local count = version - ARGV[1]
-         return {version, count > 0 and redis.call('LRANGE', KEYS[2], 0, count - 1) or {}}",
+        "local count = tonumber(redis.call('GET', KEYS[1]) or 0)
+         return {count, redis.call('LRANGE', KEYS[2], 0, math.max(count - ARGV[1], 0))}",
     );
     let keys = [connection.key("side-version"), connection.key("side-changes")];
-    let (version, keys): (u64, Vec<String>) =
-        connection.call(|server| script.key(&keys).arg(seen.unwrap_or(u64::MAX)).invoke(server))?;
-    let complete = seen.map(|seen| seen + keys.len() as u64) == Some(version);
-    Ok(Changes { version, keys: complete.then_some(keys) })
+    let seen_count = seen.map_or(u64::MAX, |seen| seen >> HASH_BITS);
+    let (count, mut newest_first): (u64, Vec<String>) =
+        connection.call(|server| script.key(&keys).arg(seen_count).invoke(server))?;
+
+    let now = version(count, newest_first.first());
+    let newest_seen = if seen_count == 0 { None } else { newest_first.pop() };
+    let is_complete = seen == Some(version(seen_count, newest_seen.as_ref()))
+        && seen_count + newest_first.len() as u64 == count;
+    Ok(Changes { version: now, keys: is_complete.then_some(newest_first) })
 }
 
 /// `from` is where a scan of the keys has got to.

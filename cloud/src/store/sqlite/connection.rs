@@ -59,7 +59,7 @@ impl Connection {
     }
 
     /// Fails for good if the file or its log has been deleted or replaced.
-    fn check_in_place(&self) -> Result<()> {
+    pub(super) fn check_in_place(&self) -> Result<()> {
         if self.file.is_in_place() && FileId::of(&self.log_path) == self.log_id {
             return Ok(());
         }

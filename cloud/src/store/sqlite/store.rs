@@ -118,6 +118,7 @@ impl Store for Sqlite {
 
     /// Moves the log into the file, so that a copy of that one file is the whole store.
     fn close(&mut self) -> Result<()> {
+        self.connection.check_in_place()?;
         let file = &self.connection.file;
         file.give_up_reserve();
         self.connection.checkpoint().map_err(|error| {

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::Relaxed},
     thread::{Scope, ScopedJoinHandle},
     time::{Duration, Instant, SystemTime},
@@ -19,9 +19,9 @@ use super::{
     feed::{Fed, Feed},
     logs::{Inode, Log, LogNames, Standing, check_count},
     open_line::SETTLING,
-    resume::{Finding, Resume},
+    resume::{Finding, Overlap, Resume},
 };
-use crate::spool::{KnownFile, SharedSpool, Stamp};
+use crate::spool::{Keeping, KnownFile, SharedSpool, Stamp};
 
 mod growing;
 mod opened;
@@ -40,7 +40,8 @@ const GRACE: Duration = Duration::from_secs(3);
 struct Tail<'scope> {
     /// The file's id in the spool.
     id: u64,
-    /// Its stamp when it was started.
+    /// Its path and stamp when it was started.
+    path: PathBuf,
     stamp: Stamp,
     signals: Arc<Signals>,
     thread: ScopedJoinHandle<'scope, Result<Fed>>,
@@ -114,6 +115,7 @@ pub(super) fn follow(
         follower.rest_finished_files(&logs, known);
         let followed = follower.run();
         follower.stop.cancel();
+        follower.left_rows_unread |= follower.has_unread_files();
         let ended = follower.reap(|_| true);
         followed.and(ended).map(|()| !follower.left_rows_unread)
     })
@@ -121,14 +123,14 @@ pub(super) fn follow(
 
 /// It comes from the files' own times, so the device's clock does not matter.
 fn history_ends(spool: &SharedSpool, input: &Path, logs: &[Log]) -> Result<SystemTime> {
-    let note = format!("history of {}", input.display());
+    let note = format!("history of {}", std::path::absolute(input)?.display());
     let rotated = logs.iter().filter(|log| log.standing == Standing::Rotated);
     let newest = rotated.map(|log| log.modified).fold(SystemTime::UNIX_EPOCH, SystemTime::max);
     let mut spool = spool.lock();
-    let noted = spool.note(&note);
-    // It is written again so that it counts as used. On a full disk, the note that is there will do.
-    let written = spool.set_note(&note, &noted.unwrap_or(newest));
-    noted.map_or(written.map(|()| newest), Ok)
+    match spool.note(&note) {
+        Some(noted) => Ok(noted),
+        None => spool.set_note(&note, &newest, Keeping::Lasting).map(|()| newest),
+    }
 }
 
 impl<'scope> Follower<'scope, '_> {
@@ -158,7 +160,7 @@ impl<'scope> Follower<'scope, '_> {
             self.update_tails(&logs);
             for log in &logs {
                 if self.is_due(log) && !self.stop.is_cancelled() {
-                    self.look_at(log).or_else(|error| self.fail(log, error))?;
+                    self.look_at(log, &logs).or_else(|error| self.fail(log, error))?;
                     self.reap(|tail| tail.thread.is_finished())?;
                 }
             }
@@ -212,7 +214,7 @@ impl<'scope> Follower<'scope, '_> {
     }
 
     /// Starts to read the file, or rests it, or leaves it for the next scan.
-    fn look_at(&mut self, log: &Log) -> Result<()> {
+    fn look_at(&mut self, log: &Log, logs: &[Log]) -> Result<()> {
         self.resting.remove(&log.inode);
         let Some(mut open) = OpenLog::new(log, &self.feed.options.read)? else { return Ok(()) };
         let age = log.modified.elapsed().unwrap_or(Duration::MAX);
@@ -237,19 +239,33 @@ impl<'scope> Follower<'scope, '_> {
                 return Ok(());
             }
             Finding::Known(resume) => Some(resume),
-            // With rows that are all bad, it is read so that they are reported.
-            Finding::Empty if age < GRACE || !open.has_two_lines() => {
+            Finding::Empty if !open.has_two_lines() => {
                 let until =
                     if age < GRACE { Until::Time(Instant::now() + GRACE) } else { Until::Changed };
                 self.rest(log.inode, log.stamp, until);
                 return Ok(());
             }
-            Finding::EarlierCopy if log.standing != Standing::Named => None,
+            Finding::Partly(Overlap { is_earlier_copy: true, .. })
+                if log.standing != Standing::Named =>
+            {
+                None
+            }
             // It may be a known file that is being copied or written again.
-            Finding::EarlierCopy | Finding::Alike if age < GRACE && !self.grace_is_over(log) => {
+            Finding::Empty | Finding::Partly(_) if age < GRACE && !self.grace_is_over(log) => {
                 return Ok(());
             }
-            _ => is_wanted.then(Resume::new_file),
+            _ if !is_wanted => {
+                self.report_doubtful(log);
+                None
+            }
+            Finding::Partly(Overlap { own: Some(own), .. })
+                if self.feed.is_copied_from(own, &log.path, &self.names.included(logs)) =>
+            {
+                None
+            }
+            Finding::Partly(overlap) => Some(overlap.resume(log.path.display())),
+            // With rows that are all bad, it is read so that they are reported.
+            Finding::Empty | Finding::New => Some(Resume::new_file()),
         };
         self.in_doubt_since.remove(&log.inode);
         match resume {
@@ -257,6 +273,27 @@ impl<'scope> Follower<'scope, '_> {
             None => self.rest(log.inode, log.stamp, Until::Changed),
         }
         Ok(())
+    }
+
+    /// A rotation from a time when the agent was down looks just like another sensor's log.
+    fn report_doubtful(&mut self, log: &Log) {
+        let is_recent = log.standing == Standing::Doubtful && log.modified > self.history_ends;
+        if is_recent && self.reported.insert(log.inode) {
+            tracing::warn!(
+                "{} is not read. If it is a rotation of {}, give --input a glob that names both",
+                log.path.display(),
+                log.original.display()
+            );
+        }
+    }
+
+    /// Whether a file that `--input` names has rows, and is neither being read nor at rest.
+    fn has_unread_files(&self) -> bool {
+        let has_rows = |log: &Log| {
+            let open = OpenLog::new(log, &self.feed.options.read);
+            matches!(open, Ok(Some(open)) if open.has_two_lines())
+        };
+        self.names.included(&self.names.list()).iter().any(|log| self.is_due(log) && has_rows(log))
     }
 
     /// It returns once the rows that the file has now are on their way, so older files go first.
@@ -281,7 +318,10 @@ impl<'scope> Follower<'scope, '_> {
         while !signals.caught_up.load(Relaxed) && !thread.is_finished() {
             std::thread::sleep(Duration::from_millis(2));
         }
-        self.tails.insert(log.inode, Tail { id: resume.id, stamp: log.stamp, signals, thread });
+        self.tails.insert(
+            log.inode,
+            Tail { id: resume.id, path: log.path.clone(), stamp: log.stamp, signals, thread },
+        );
         Ok(())
     }
 
@@ -330,7 +370,14 @@ impl<'scope> Follower<'scope, '_> {
                     self.feed.known.has(taken).then_some(KnownFile { taken, stamp: Some(stamp) }),
                 );
             }
-            (Ok(Fed::ToAnOpenLine), End::Settled(stamp) | End::Released(stamp)) => {
+            (Ok(Fed::ToAnOpenLine), End::Settled(stamp)) => {
+                let name = tail.path.display();
+                tracing::warn!(
+                    "{name}: its last line lacks cells and an ending, and waits for them"
+                );
+                self.rest(inode, stamp, Until::Changed);
+            }
+            (Ok(Fed::ToAnOpenLine), End::Released(stamp)) => {
                 self.rest(inode, stamp, Until::Time(Instant::now() + SETTLING));
             }
             (Err(error), End::Settled(stamp) | End::Released(stamp)) if self.skips_bad_rows() => {

@@ -18,7 +18,7 @@ use crate::{
         logs::{Inode, Log},
         open_line::Writer,
     },
-    spool::SharedSpool,
+    spool::{Keeping, SharedSpool},
 };
 
 pub(super) struct OpenLog {
@@ -60,7 +60,8 @@ impl OpenLog {
         let bytes = GrowingFile::new(Arc::clone(&self.file), Arc::clone(signals), stop.clone())?;
         let signals = Arc::clone(signals);
         let writer = move || match signals.end.get() {
-            Some(End::Settled(_)) => Writer::Finished,
+            Some(End::Settled(_)) if signals.rotated.load(Relaxed) => Writer::Finished,
+            Some(End::Settled(_)) => Writer::Quiet,
             _ => Writer::Active,
         };
         Input::new(
@@ -92,7 +93,7 @@ impl OpenLog {
             (Ok(input), noted) => {
                 // The header may have been cut, until a row follows it.
                 if input.header() != noted.as_deref() && self.has_two_lines() {
-                    spool.lock().set_note(&note, &input.header()).ok();
+                    spool.lock().set_note(&note, &input.header(), Keeping::WhileRecent).ok();
                 }
                 Ok(input)
             }

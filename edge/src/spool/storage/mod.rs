@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
     ops::Range,
     path::Path,
     sync::{Arc, Once},
@@ -17,15 +16,17 @@ use sidewire_model::{Bits, BundleId};
 use sidewire_service::{BadInput, delivery::Batch};
 
 use super::{
-    database::{self, Checked, Commit, FILE, ROW_BYTES, SELECT_COMMITS},
+    database::{self, Checked, Commit, ROW_BYTES, SELECT_COMMITS},
     directory::{self, Directory},
-    files::{self, KnownFile},
+    files::{self, Keeping, KnownFile},
     legend::Legend,
     progress::FileProgress,
-    salvage::{self, REPAIRED},
+    salvage,
     sealed::{seal, unseal},
     state::State,
 };
+
+mod in_place;
 
 /// A batch stays far below the limit on a message, however long its keys.
 const BATCH_BYTES: usize = 256 << 10;
@@ -60,6 +61,7 @@ pub trait Backlog {
 
 /// Where samples come from, which decides their numbers.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each sample")]
 pub(crate) enum Placement {
     /// They are new, from a pipe.
     Live,
@@ -100,6 +102,11 @@ fn report_destroyed(state: &State, destroyed: &[Range<u64>]) {
         "damage to the spool has destroyed {count} samples, from number {}. {hope}",
         first.start
     );
+}
+
+fn held_bytes(database: &Connection) -> Result<u64> {
+    let total = "SELECT coalesce(sum(length(batch) + ?), 0) FROM commits";
+    Ok(database.query_row(total, [ROW_BYTES as i64], |row| row.get::<_, i64>(0))? as u64)
 }
 
 /// Deletes the commits in which no sample waits.
@@ -177,6 +184,9 @@ impl Spool {
                     "it holds samples of the device {owner:?}. Drain it under that name"
                 ))
             );
+            tracing::warn!(
+                "the spool was the device {owner:?}'s. It forgets the files that it has read"
+            );
             state.give_up_on_destroyed(None);
             state.device = device.to_owned();
             state.epoch = State::random_epoch();
@@ -184,14 +194,13 @@ impl Spool {
             files::forget_all(&database)?;
             state.acknowledged.clear();
         }
-        let total = "SELECT coalesce(sum(length(batch) + ?), 0) FROM commits";
-        state.bytes =
-            database.query_row(total, [ROW_BYTES as i64], |row| row.get::<_, i64>(0))? as u64;
+        state.bytes = held_bytes(&database)?;
 
         let mut spool = Self { directory, database, state, legends: HashMap::new() };
         spool.save(Durability::Unsynced);
         spool.directory.keep_reserve().ok();
         spool.directory.settle()?;
+        spool.directory.write_mark(&spool.state);
         Ok(spool)
     }
 
@@ -201,6 +210,7 @@ impl Spool {
         durability: Durability,
         change: impl FnOnce(&Connection, &mut State) -> Result<()>,
     ) -> Result<()> {
+        ensure!(!self.directory.is_overwritten(), "its files were overwritten");
         let synchronous = if durability == Durability::Synced { "FULL" } else { "NORMAL" };
         self.database.pragma_update(None, "synchronous", synchronous)?;
         let write = self.database.transaction()?;
@@ -306,9 +316,14 @@ impl Spool {
         files::read_note(&self.database, name)
     }
 
-    pub(crate) fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+    pub(crate) fn set_note(
+        &mut self,
+        name: &str,
+        value: &impl Serialize,
+        keeping: Keeping,
+    ) -> Result<()> {
         self.commit(Durability::Synced, |write, state| {
-            files::write_note(write, name, value, state.revision)
+            files::write_note(write, name, value, keeping, state.revision)
         })
     }
 
@@ -346,49 +361,9 @@ impl Spool {
 
     /// Moves the log into the database, which lets both files shrink.
     fn checkpoint(&self) {
-        self.database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").ok();
-    }
-
-    /// If the spool has been deleted or replaced under the agent, writes it again from the files
-    /// that the agent still has open.
-    pub(crate) fn keep_in_place(&mut self) -> Result<()> {
-        if self.directory.is_in_place() {
-            return Ok(());
+        if !self.directory.is_overwritten() {
+            self.database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").ok();
         }
-        let path = self.directory.path.clone();
-        self.write_again(&path)
-            .with_context(|| format!("{} was deleted or replaced under the agent", path.display()))
-    }
-
-    fn write_again(&mut self, path: &Path) -> Result<()> {
-        self.directory.reclaim()?;
-        let partial = path.join("partial.db");
-        fs::remove_file(&partial).ok();
-        self.database.execute("VACUUM INTO ?", [partial.to_string_lossy()])?;
-        File::open(&partial)?.sync_all()?;
-        if let Some(aside) =
-            self.directory.set_aside(&format!("replaced-{}", Time::now().millis()))?
-        {
-            tracing::error!(
-                "another spool was put in this agent's place. It is set aside: to send its \
-                 samples, run an agent with --spool {}",
-                aside.display()
-            );
-        }
-
-        // From here on, a start after a crash finishes the job.
-        fs::rename(&partial, path.join(REPAIRED))?;
-        self.database = Connection::open_in_memory()?;
-        fs::remove_file(path.join(FILE)).ok();
-        self.database = salvage::open(path)?.database;
-        self.save(Durability::Synced);
-        self.directory.settle()?;
-        tracing::error!(
-            "{} was deleted or replaced under the agent. It is written again, with its {} samples",
-            path.display(),
-            self.state.depth()
-        );
-        Ok(())
     }
 
     /// Leaves the spool tidy. Nothing is sent after this.
