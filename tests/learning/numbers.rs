@@ -116,9 +116,8 @@ fn a_target_that_cannot_be_learnt_is_refused_and_a_missing_one_is_left_out() {
     train("--target y", &with("inf")).refused(&["row 9", "infinite"]);
     train("--target y", &with("high")).refused(&["row 9", "--label"]);
     train("--label y", &with("1")).refused(&["--target y", "--categorical y"]);
-    for measured in [&(|row| format!("{}.5 °C", row % 97)) as &dyn Fn(usize) -> String, &|row| {
-        (row / 2).to_string()
-    }] {
+    let with_a_unit: fn(usize) -> String = |row| format!("{}.5 °C", row % 97);
+    for measured in [with_a_unit, |row| (row / 2).to_string()] {
         let rows = (0..200).map(|row| format!("{row},{}", measured(row)));
         scratch.write_lines("ages.csv", std::iter::once("x,y".into()).chain(rows));
         scratch.run("train ages.csv --x x --label y --out model").refused(&["--target y"]);
