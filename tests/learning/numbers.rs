@@ -137,7 +137,8 @@ fn a_target_that_cannot_be_learnt_is_refused_and_a_missing_one_is_left_out() {
 fn a_sweep_plots_error_against_bits_and_predicted_against_true() {
     let scratch = Scratch::new();
     write_rows(&scratch, |signal, rng| [signal + 0.2 * noise(rng), signal]);
-    let sweep = format!("sweep rows.csv --test new.csv {TASK} --k 2 --out out {QUICK}");
+    let sweep =
+        format!("sweep rows.csv --test new.csv {TASK} --k 2 --out out {QUICK} --effort 0.5");
     scratch.run(&format!("{sweep} --methods posterior")).refused(&["for classes"]);
     assert!(scratch.ok(&sweep).out.contains("of the gain over S alone: an RMSE of"));
 

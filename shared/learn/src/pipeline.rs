@@ -11,8 +11,8 @@ use crate::{
     extractors::{Pretrained, Tower},
     settings::{Recipe, Settings},
     stages::{
-        Classifier, ConditionalModes, Fitting, PaperModes, Spectrum, Stream, Student, Study,
-        Summary, Teacher, Trained, convolutions, discriminator, tuning,
+        Classifier, ConditionalModes, Fitting, PaperModes, Purpose, Spectrum, Stream, Student,
+        Study, Summary, Teacher, Trained, convolutions, discriminator, tuning,
     },
 };
 
@@ -84,7 +84,7 @@ impl Pipeline {
     pub(crate) fn conditional(&self, bits: Bits) -> Result<Bundle> {
         let Self { study, discriminator } = self;
         let mut modes =
-            ConditionalModes::train(study, &discriminator.validated, bits, ConditionalModes::FULL)?;
+            ConditionalModes::train(study, &discriminator.validated, bits, Purpose::Rule)?;
         modes.calibrate(study, &discriminator.validated)?;
         let spectrum = modes.spectrum(study, &discriminator.validated)?;
         let validated = modes.halves(study, &discriminator.validated)?;
@@ -99,12 +99,7 @@ impl Pipeline {
 
     pub(crate) fn refined(&self, teacher: &Trained<Teacher>, bits: Bits) -> Result<Bundle> {
         let Self { study, discriminator } = self;
-        let modes = ConditionalModes::train(
-            study,
-            &discriminator.validated,
-            bits,
-            ConditionalModes::BRIEF,
-        )?;
+        let modes = ConditionalModes::train(study, &discriminator.validated, bits, Purpose::Start)?;
         let spectrum = modes.spectrum(study, &discriminator.validated)?;
         self.through_link(modes.f()?, Fitting::BothHalves, teacher, bits, &spectrum)
     }

@@ -28,6 +28,8 @@ use crate::{
     linear::{Matrix, correlations, matrix},
 };
 
+const FOR_A_RULE: Length = Length::new(160.0, 600..=6000);
+const FOR_A_START: Length = Length::new(40.0, 300..=1200);
 const LAST_STEPS: Length = Length::new(50.0, 100..=2000);
 /// g's last layer has classes x k outputs. With thousands of classes, g is made narrow enough to
 /// keep that layer near this many weights.
@@ -36,12 +38,24 @@ const NARROWEST: usize = 16;
 /// Of the usual dropout. More would blur the code.
 const DROPOUT_SHARE: f32 = 0.2;
 
+/// What the modes are trained for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// To answer by themselves.
+    Rule,
+    /// To start `refined`, which takes only a short run. For a number, they then explain its mean
+    /// alone. Its next modes would otherwise be powers of the first, which a fitted head can make
+    /// for itself.
+    Start,
+}
+
 pub(crate) struct ConditionalModes {
     /// X to the k features, before tanh.
     f: Tower,
     /// S to k numbers for each class. Centred and times [`table_scale`], they are w(y|s) g(s, y).
     g: Tower,
     bits: Bits,
+    purpose: Purpose,
     /// The features in the order of the code. It is empty until training ends.
     ranking: Vec<Ranked>,
     /// For each rung from 1. It is empty until [`Self::calibrate`].
@@ -62,16 +76,11 @@ fn prefix_weights(k: usize) -> Vec<f32> {
 }
 
 impl ConditionalModes {
-    /// For `--objective conditional`.
-    pub(crate) const FULL: Length = Length::new(160.0, 600..=6000);
-    /// For the start of `refined`.
-    pub(crate) const BRIEF: Length = Length::new(40.0, 300..=1200);
-
     pub(crate) fn train(
         study: &Study,
         discriminator: &Classifier,
         bits: Bits,
-        length: Length,
+        purpose: Purpose,
     ) -> Result<Self> {
         let rng = &mut study.rng(Stream::HScore);
         let k = study.settings.k;
@@ -84,11 +93,13 @@ impl ConditionalModes {
             f: Tower::new(rng, &[&study.x], study.train(), shape, k)?,
             g: Tower::new(rng, &[&study.side], study.train(), side_shape, table_width)?,
             bits,
+            purpose,
             ranking: Vec::new(),
             stretches: Vec::new(),
         };
 
         let check = || Ok(-modes.moments(study, discriminator)?.nested_score(&prefix_weights(k)));
+        let length = if purpose == Purpose::Rule { FOR_A_RULE } else { FOR_A_START };
         let stage = study.stage("conditional H-score", length);
         modes.fit(study, discriminator, stage, study.train(), rng, Some(&check))?;
         modes.ranking = modes.moments(study, discriminator)?.rank();
@@ -120,7 +131,10 @@ impl ConditionalModes {
                 .map(|view| study.regularisation.disturb(view, view.batch(&drawn), rng));
             // On its own training rows P(y|s) is too good, and would leave little to learn. On
             // disturbed rows it errs about as it will on new ones.
-            let residuals = discriminator.residuals(study, &side, &drawn)?;
+            let mut residuals = discriminator.residuals(study, &side, &drawn)?;
+            if let (Purpose::Start, Some(number)) = (self.purpose, &study.data.target.number) {
+                number.keep_shift_of_mean(&mut residuals);
+            }
 
             let features = self.f.forward(&[&x], &mut Pass::Train { rng, dropout })?;
             let received = quantise(&features.tanh()?, self.bits, Some(rng))?;

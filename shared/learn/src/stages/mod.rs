@@ -17,7 +17,7 @@ mod teacher;
 pub(crate) mod tuning;
 
 pub(crate) use classifier::{Classifier, Inputs};
-pub(crate) use conditional::ConditionalModes;
+pub(crate) use conditional::{ConditionalModes, Purpose};
 pub(crate) use descent::{Length, Stage, Step};
 pub(crate) use halves::{Spectrum, Summary};
 pub(crate) use link::{Fitting, Student};

@@ -18,16 +18,10 @@ const MOST_ENCODED_NUMBERS: usize = 64;
 /// The other description of the windows must lower the loss by this much, in nats. Less is chance.
 const CLEAR_GAIN: f64 = 0.03;
 
-/// Of a short training with these settings. Every trial starts from a copy of `rng`.
-fn held_out_loss(study: &Study, regularisation: Regularisation, rng: &Rng) -> Result<f64> {
-    let stage = study.stage("trying a regularisation", TRIAL);
-    let narrow = regularisation.narrow();
-    Classifier::train(study, Inputs::Both, narrow, stage, &mut rng.clone())?.held_out_loss(study)
-}
-
 /// The best trial so far.
 struct Search<'a> {
     study: &'a Study,
+    /// Every trial starts from a copy of it.
     rng: &'a Rng,
     best: Regularisation,
     loss: f64,
@@ -36,7 +30,11 @@ struct Search<'a> {
 impl Search<'_> {
     /// Takes `next` if it does better, and says whether it did.
     fn attempt(&mut self, next: Regularisation) -> Result<bool> {
-        let loss = held_out_loss(self.study, next, self.rng)?;
+        let stage = self.study.stage("trying a regularisation", TRIAL);
+        let rng = &mut self.rng.clone();
+        let trial = Classifier::train(self.study, Inputs::Both, next.narrow(), stage, rng)?;
+        let loss = trial.held_out_loss(self.study)?;
+
         let more_noise = f64::from(next.noise.total_cmp(&self.best.noise) as i8);
         let better = loss < (1.0 + more_noise * BENEFIT_OF_NOISE) * self.loss;
         if better {
@@ -62,9 +60,10 @@ pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> 
     let Search { mut best, loss, .. } = search(study, rng)?;
     if views.iter().any(|view| view.alternative.is_some()) {
         switch_windows(study);
-        if held_out_loss(study, best, rng)? < loss - CLEAR_GAIN {
-            tracing::info!("the windows' trends tell more than their spectra");
-            best = search(study, rng)?.best;
+        let other = search(study, rng)?;
+        if other.loss < loss - CLEAR_GAIN {
+            tracing::info!("chose to describe the windows by their trends");
+            best = other.best;
         } else {
             switch_windows(study);
         }

@@ -18,7 +18,9 @@ use crate::{
     layers::{Dense, tensor},
     linear::{Centred, Matrix, to_tensor},
     pipeline::Pipeline,
-    stages::{ConditionalModes, Fitting, Spectrum, Stream, Student, Study, Teacher, Trained},
+    stages::{
+        ConditionalModes, Fitting, Purpose, Spectrum, Stream, Student, Study, Teacher, Trained,
+    },
 };
 
 /// The device's posterior has at most this many labels.
@@ -164,7 +166,7 @@ impl Trials {
 
     fn h_score_f(&self, bits: Bits) -> Result<Tower> {
         let discriminator = &self.pipeline.discriminator.validated;
-        ConditionalModes::train(self.study(), discriminator, bits, ConditionalModes::FULL)?.f()
+        ConditionalModes::train(self.study(), discriminator, bits, Purpose::Rule)?.f()
     }
 
     fn side_blind_f(&self, bits: Bits) -> Result<Tower> {

@@ -123,6 +123,19 @@ impl Number {
         (above - 1) as f64 + ((value - low) / (high - low)).clamp(0.0, 1.0)
     }
 
+    /// Leaves of each row of `residuals`, which has one for each knot, only the part that moves the
+    /// mean position among the knots.
+    pub(crate) fn keep_shift_of_mean(&self, residuals: &mut [f32]) {
+        let count = self.knots.each().len();
+        let ramp: Vec<f32> =
+            (0..count).map(|knot| knot as f32 - (count - 1) as f32 / 2.0).collect();
+        let size: f32 = ramp.iter().map(|step| step * step).sum();
+        for row in residuals.chunks_mut(count) {
+            let slope = row.iter().zip(&ramp).map(|(own, step)| own * step).sum::<f32>() / size;
+            row.iter_mut().zip(&ramp).for_each(|(own, step)| *own = slope * step);
+        }
+    }
+
     /// Fills `shares`, which are 0, with what a network should give for `value`.
     pub(super) fn distribute(&self, value: f64, shares: &mut [f32]) {
         let knots = self.knots.each();
