@@ -33,13 +33,3 @@ pub use report::TextTable;
 pub use settings::{LetterCase, Recipe, Settings};
 pub use sweep::{Meter, Method, Plan, Summary, Sweep, SweepMethod, sweep, train_beside_x_alone};
 pub use target::ClassScore;
-
-pub(crate) fn knob(name: &str, default: f32) -> f32 {
-    static ALL: std::sync::OnceLock<Vec<(String, f32)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    all.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
-}

@@ -14,6 +14,8 @@ const PITCH: f32 = 1.0;
 /// The most that the loudness changes by, in nats of power: over all bands, and by their tilt.
 const GAIN: f32 = 1.0;
 const TILT: f32 = 1.5;
+/// The share of clips that get noise.
+const NOISY_SHARE: f32 = 0.5;
 /// Noise is at least this far below the peak, in nats.
 const LOUDEST_NOISE: f32 = 6.0;
 
@@ -48,10 +50,10 @@ fn colour(size: f32, rng: &mut Rng) -> [f32; BANDS] {
 /// `clip` holds frames x bands.
 pub(super) fn disturb(log_mel: LogMel, clip: &mut [f32], rng: &mut Rng) {
     let frames = clip.len() / BANDS;
-    let pace = up_to(crate::knob("PACE", PACE), rng).exp();
-    let pitch = if log_mel.is_audio() { up_to(crate::knob("PITCH", PITCH), rng) } else { 0.0 };
-    let gain = up_to(crate::knob("GAIN", GAIN), rng);
-    let gains = colour(crate::knob("TILT", TILT), rng).map(|tilt| (gain + tilt) / LogMel::NATS);
+    let pace = up_to(PACE, rng).exp();
+    let pitch = if log_mel.is_audio() { up_to(PITCH, rng) } else { 0.0 };
+    let gain = up_to(GAIN, rng);
+    let gains = colour(TILT, rng).map(|tilt| (gain + tilt) / LogMel::NATS);
     let sources: [f32; BANDS] =
         std::array::from_fn(|band| (band as f32 + pitch).clamp(0.0, BANDS as f32 - 1.001));
 
@@ -68,10 +70,8 @@ pub(super) fn disturb(log_mel: LogMel, clip: &mut [f32], rng: &mut Rng) {
     clip.rotate_left(new_start(clip, rng) * BANDS);
 
     // A file may end in digital silence, which a live microphone never gives.
-    if rng.random::<f32>() < crate::knob("NOISY", 0.5) {
-        let level = rng.random_range(
-            LogMel::SILENCE..LogMel::PEAK - crate::knob("LOUD", LOUDEST_NOISE) / LogMel::NATS,
-        );
+    if rng.random::<f32>() < NOISY_SHARE {
+        let level = rng.random_range(LogMel::SILENCE..LogMel::PEAK - LOUDEST_NOISE / LogMel::NATS);
         let levels = colour(TILT, rng).map(|tilt| level + tilt / LogMel::NATS);
         for (value, level) in clip.iter_mut().zip(levels.iter().cycle()) {
             *value = value.max(level + (rng.random::<f32>() - 0.5) * 2.0 / LogMel::NATS);

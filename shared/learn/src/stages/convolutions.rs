@@ -16,7 +16,7 @@ use crate::{
 
 const FOR_PICTURES: Length = Length::new(30.0, 300..=3500);
 /// Every step disturbs its sounds anew, so even a few hundred bear long training.
-const FOR_SOUNDS: Length = Length::new(60.0, 3000..=6000);
+const FOR_SOUNDS: Length = Length::new(150.0, 9000..=12000);
 /// The weight in the loss of each image's own classifier.
 const OWN_WEIGHT: f64 = 0.25;
 
@@ -67,9 +67,8 @@ impl Examples {
     /// Moves half of the rows up to halfway towards those of `others`, and their truth with them.
     fn mixed(mut self, others: &Self, rng: &mut Rng) -> Self {
         let rows = others.inputs[0].rows;
-        let share = crate::knob("MIX", 0.5);
         let shares: Vec<f32> = (0..rows)
-            .map(|_| if rng.random::<f32>() < share { 0.5 * rng.random::<f32>() } else { 0.0 })
+            .map(|_| if rng.random::<f32>() < 0.5 { 0.5 * rng.random::<f32>() } else { 0.0 })
             .collect();
         let outputs = self.truth.len() / rows;
         for (at, (own, other)) in self.truth.iter_mut().zip(&others.truth).enumerate() {
@@ -119,25 +118,8 @@ fn train(study: &Study, rng: &mut Rng) -> Result<Tower> {
     let mut weights = tower.weights();
     weights.extend(own_heads.iter().flat_map(Dense::weights));
     let length = if has_sounds { FOR_SOUNDS } else { FOR_PICTURES };
-    let mut stage = Stage::new("convolutions", length, study.train(), &settings);
-    stage.steps = (stage.steps as f32 * crate::knob("STEPS", 1.0)) as usize;
-    stage.rate *= crate::knob("RATE", 1.0);
+    let stage = Stage::new("convolutions", length, study.train(), &settings);
     // Sets of sounds are often small, and their few held-out rows would stop the stage by chance.
     stage.run(&weights, rng, loss, (!has_sounds).then_some(&check))?;
-    if has_sounds {
-        let acc = |rows: &crate::data::Rows| -> Result<f64> {
-            Ok(target
-                .outcome(
-                    &target.posteriors(tower.infer(&views, &rows.indices)?),
-                    &study.data.rows.truth_of(rows),
-                    0.05,
-                )
-                .score())
-        };
-        tracing::info!("KNOB conv acc {:.4} loss {:.4}", acc(&study.checked)?, check()?);
-        if crate::knob("STOP", 0.0) > 0.0 {
-            std::process::exit(0);
-        }
-    }
     Ok(tower)
 }

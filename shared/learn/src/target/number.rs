@@ -144,7 +144,7 @@ impl Number {
         shares[below + 1] = (position - below as f64) as f32;
         shares[below] = 1.0 - shares[below + 1];
 
-        for _ in 0..crate::knob("ROUNDS", ROUNDS as f32) as usize {
+        for _ in 0..ROUNDS {
             let before = shares.to_vec();
             for (left, around) in knots.windows(3).enumerate() {
                 let [low, knot, high] = [around[0], around[1], around[2]];
