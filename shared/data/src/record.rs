@@ -1,10 +1,9 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    cell::Cell,
     columns::Columns,
     context::FileContext,
-    error::{Error, Result, quote},
+    error::{Error, Result},
     json::Object,
     missing::MissingValues,
     options::check_memory,
@@ -56,28 +55,6 @@ impl Record {
         self.joined.as_deref().unwrap_or(self)
     }
 
-    /// The cell in `column`, which must be there.
-    pub fn cell<'a>(&'a self, column: &'a str) -> Result<Cell<'a>> {
-        match self.context.columns.position(column) {
-            Ok(index) => match self.values.get(index) {
-                Some(value) => Ok(Cell::new(self, column, value)),
-                None => Err(self.too_short_for(column)),
-            },
-            Err(cause) if self.context.sparse => Err(Error::new(self, cause)),
-            Err(cause) => Err(Error::fatal(&self.context.name, cause)),
-        }
-    }
-
-    fn too_short_for(&self, column: &str) -> Error {
-        let cause = format!(
-            "the row has {} cells, and the header {}, so {} has none",
-            self.values.len(),
-            self.columns().names().len(),
-            quote(column)
-        );
-        Error::new(self, cause).advise("Fix the row, or pass --delimiter or --header-line")
-    }
-
     /// Whether the row has a cell for every column.
     pub fn is_whole(&self) -> bool {
         self.values.len() >= self.columns().names().len()
@@ -98,26 +75,6 @@ impl Record {
         self.context
             .memory_limit
             .map_or(Ok(()), |limit| check_memory(limit, bytes, &self.context.name))
-    }
-
-    /// The cell in `column`, which a JSON record may leave out to say that it is missing.
-    pub fn optional_cell<'a>(&'a self, column: &'a str) -> Result<Cell<'a>> {
-        if self.context.sparse && !self.context.columns.contains(column) {
-            return Ok(Cell::new(self, column, &Value::Missing));
-        }
-        self.cell(column)
-    }
-
-    /// Every cell, in the file's order.
-    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
-        let named = self.context.columns.names().iter().zip(&self.values);
-        named.map(|(column, value)| Cell::new(self, column, value))
-    }
-
-    /// The last of [`Self::cells`].
-    pub fn last_cell(&self) -> Option<Cell<'_>> {
-        let (column, value) = self.context.columns.names().iter().zip(&self.values).next_back()?;
-        Some(Cell::new(self, column, value))
     }
 
     /// A hash of the cells that goes on from `seed`, the hash of the records before. Spools
