@@ -140,7 +140,10 @@ fn the_conditional_objective_finds_the_exact_gains_and_at_full_rank_the_true_pos
         assert!(gains.is_sorted_by(|a, b| a + 0.01 * gains[0] >= *b), "{gains:?}");
         let exact: Vec<f64> = (1..=9).map(|rank| exact_gain(&p, rank)).collect();
         let summed: Vec<f64> = (1..=9).map(|rank| gains[..rank].iter().sum()).collect();
-        assert_near(&summed, &exact, 0.03 * exact[8]);
+        // In this metric the best features of one rank need not include those of the rank below.
+        // So a prefix may fall a little short of its rank's best, and the whole code may not.
+        assert_near(&summed, &exact, 0.06 * exact[8]);
+        assert_near(&summed[8..], &exact[8..], 0.02 * exact[8]);
 
         // The file's rows go through P by columns.
         let answers = scratch.ok("predict model counts.csv --probabilities").lines();

@@ -76,5 +76,6 @@ fn a_measurement_is_not_taken_for_classes_and_a_long_vector_names_its_extractor(
     };
     train("co2").refused(&["looks like a measurement", "--categorical co2"]);
     train("co2 --categorical co2").says(&["too few rows"]);
-    assert!(train("y").ok().says(&["[1200, 1]"]).out.contains("signal: array [1200], by scaling"));
+    let trained = train("y").ok().says(&["1200 separate numbers", "--sample-rate"]);
+    assert!(trained.out.contains("signal: array [1200], by scaling"));
 }

@@ -107,7 +107,8 @@ mod tests {
         let clip = wave.into_clip(ClipShape::new(8000, 4000)).unwrap();
         let errors = clip.iter().zip(tones(8000, &[440.0])).map(|(a, b)| (a - b).abs());
         let worst = errors.skip(200).take(3600).fold(0.0, f32::max);
-        assert!(worst < 0.01, "{worst}");
+        // The resampler may leave a delay of half an input sample, which is worth 0.031 here.
+        assert!(worst < 0.04, "{worst}");
     }
 
     #[test]
