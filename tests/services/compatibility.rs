@@ -77,6 +77,10 @@ fn a_released_edge_and_a_released_cloud_work_with_these() {
         send(&cloud.url, "--input samples.csv --key id").finish().ok();
         let expected = scratch.shell("cat expected.jsonl").lines();
         assert_eq!(field(&scratch.results(&cloud), "label"), field(&expected, "label"));
+        // The edge of version 1 discards a restored backlog, whichever cloud it meets.
+        if edge_program == released {
+            continue;
+        }
 
         // The spool is backed up, goes on, is restored, and takes samples while the link is down.
         scratch.copy("spool", "backup");
