@@ -7,7 +7,8 @@ const USUAL: [&str; 12] =
 
 /// Whether `text` means "no value" in any file.
 pub(crate) fn is_usual(text: &str) -> bool {
-    USUAL.iter().any(|spelling| text.eq_ignore_ascii_case(spelling))
+    let is_figure = text.as_bytes().last().is_some_and(u8::is_ascii_digit);
+    !is_figure && USUAL.iter().any(|spelling| text.eq_ignore_ascii_case(spelling))
 }
 
 /// Further values that mean "no value", such as `unavailable` or `-200`. Letter case does not

@@ -29,6 +29,11 @@ pub enum Value {
 impl Value {
     /// Text with its surrounding spaces removed. Empty text is a missing value.
     pub fn text(text: &str) -> Self {
+        // Nearly every cell is bare, and `trim` decodes characters to find that out.
+        let ends = [text.as_bytes().first(), text.as_bytes().last()];
+        if ends.iter().all(|end| end.is_some_and(u8::is_ascii_graphic)) {
+            return Self::Text(text.into());
+        }
         match text.trim() {
             "" => Self::Missing,
             text => Self::Text(text.into()),

@@ -1,7 +1,8 @@
 //! Sparse counts of (x, s, y). No one-hot matrix is built.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
+use foldhash::HashMap;
 use sidewire_data::{Record, Tally, Vocabulary};
 
 use super::Roles;

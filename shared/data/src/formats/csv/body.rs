@@ -46,7 +46,8 @@ pub(super) fn plain_cells(row: &StringRecord) -> Vec<String> {
 }
 
 fn is_among(words: &[&str], cell: &str) -> bool {
-    words.iter().any(|word| cell.trim_end_matches(':').eq_ignore_ascii_case(word))
+    let cell = cell.strip_suffix(':').unwrap_or(cell);
+    words.iter().any(|word| word.len() == cell.len() && cell.eq_ignore_ascii_case(word))
 }
 
 impl Body {
