@@ -11,6 +11,7 @@ use crate::{error::Result, extractors::Shape, layers::Rng};
 
 const TRIAL: Length = Length::new(50.0, 200..=1500);
 /// A short trial understates what noise gains over a long run, by about this share of the loss.
+/// That holds for classes. A number gains nothing more: noise pulls its estimates towards the mean.
 const BENEFIT_OF_NOISE: f64 = 0.02;
 /// With more numbers than this, none gets a piecewise-linear encoding.
 const MOST_ENCODED_NUMBERS: usize = 64;
@@ -36,7 +37,8 @@ impl Search<'_> {
         let loss = trial.held_out_loss(self.study)?;
 
         let more_noise = f64::from(next.noise.total_cmp(&self.best.noise) as i8);
-        let better = loss < (1.0 + more_noise * BENEFIT_OF_NOISE) * self.loss;
+        let benefit = if self.study.data.target.number.is_some() { 0.0 } else { BENEFIT_OF_NOISE };
+        let better = loss < (1.0 + more_noise * benefit) * self.loss;
         if better {
             self.best = next;
             self.loss = loss;
