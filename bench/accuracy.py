@@ -18,7 +18,7 @@ TASKS = {
     "activities": ("npz", "--x wrist --side torso --label activity --group subject"),
     "fashion": ("npz", "--x bottom --side top --label garment"),
 }
-METHODS = "refined,conditional,posterior,label,raw,x_only,side_only"
+METHODS = "refined,end_to_end,conditional,posterior,label,raw,x_only,side_only"
 
 
 def column(results: pandas.DataFrame) -> dict[str, str]:
@@ -34,6 +34,7 @@ def column(results: pandas.DataFrame) -> dict[str, str]:
         "**Sidewire, 1 byte**": f"**{means['refined', 2]:.1f}**",
         "**Sidewire, 2 bytes**": f"**{means['refined', 4]:.1f}**",
         "Sidewire, 8 bytes": f"{means['refined', 16]:.1f}",
+        "Without the H-score stage, 1 / 2 bytes": f"{means['end_to_end', 2]:.1f} / {means['end_to_end', 4]:.1f}",
         "`conditional`, 1 / 2 bytes": f"{means['conditional', 2]:.1f} / {means['conditional', 4]:.1f}",
         "Raw upload": f"{means['raw', 0]:.1f}",
         "Bytes of raw X, compressed": f"{results.compressed_bytes.mean():.1f}",
