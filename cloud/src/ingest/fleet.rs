@@ -8,11 +8,10 @@ use std::{
 use lru::LruCache;
 use sidewire_data::Time;
 use sidewire_model::BundleId;
-use sidewire_service::lock;
+use sidewire_service::{delivery::Batch, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::submit::Stored;
 use crate::error::{Error, Result};
 
 /// Past this many, a device's oldest stream is ended. It is most likely half-open.
@@ -42,9 +41,13 @@ pub(crate) struct Fleet {
     capacity: usize,
 }
 
+/// Adds to one device's counts.
+#[derive(Clone)]
+pub(super) struct DeviceCounts(Arc<Mutex<Device>>);
+
 /// One open stream.
 pub(crate) struct Presence {
-    device: Arc<Mutex<Device>>,
+    pub(super) counts: DeviceCounts,
     pub(crate) evicted: CancellationToken,
     _place: OwnedSemaphorePermit,
 }
@@ -92,7 +95,7 @@ impl Fleet {
             known.streams.remove(0).cancel();
         }
         drop(known);
-        Ok(Presence { device, evicted, _place: place })
+        Ok(Presence { counts: DeviceCounts(device), evicted, _place: place })
     }
 
     pub(crate) fn streams(&self) -> usize {
@@ -110,13 +113,18 @@ impl Fleet {
     }
 }
 
+impl DeviceCounts {
+    pub(super) fn add(&self, stored: &Batch) {
+        let mut device = lock(&self.0);
+        device.samples += stored.count() as u64;
+        device.suspects += stored.suspects.iter().flatten().count() as u64;
+        device.payload_bytes += stored.codes.bytes.len() as u64;
+    }
+}
+
 impl Presence {
-    pub(super) fn note(&self, stored: Stored) {
-        let mut device = lock(&self.device);
-        device.last_seen = Time::now();
-        device.samples += stored.samples;
-        device.suspects += stored.suspects;
-        device.payload_bytes += stored.payload_bytes;
+    pub(super) fn note_seen(&self) {
+        lock(&self.counts.0).last_seen = Time::now();
     }
 }
 

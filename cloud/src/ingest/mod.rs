@@ -16,6 +16,7 @@ mod retention;
 mod session;
 mod side_rows;
 mod submit;
+mod tally;
 mod worker;
 mod writer;
 

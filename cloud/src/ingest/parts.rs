@@ -68,8 +68,7 @@ impl Parts {
         });
         let sessions = Sessions { submitter: Arc::clone(&submitter), fleet: Arc::clone(&fleet) };
         let inference = Inference { engine, queue: queue.clone(), metrics: Arc::clone(metrics) };
-        let side_rows =
-            SideRows { queue: queue.clone(), writer: writer.clone(), metrics: Arc::clone(metrics) };
+        let side_rows = SideRows { queue: queue.clone(), writer: writer.clone() };
         let parts = Self {
             sessions: Arc::new(sessions),
             inference: Arc::new(inference),

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     fleet::{Fleet, Presence},
-    submit::{Submission, Submitted, Submitter},
+    submit::{Submission, Submitter},
 };
 use crate::{
     bundles::Standing,
@@ -168,9 +168,10 @@ impl Session {
             batch,
             follows: self.last_acknowledged,
             arrived,
+            device: self.presence.counts.clone(),
         };
-        let Submitted { receipt, stored } = self.submitter.submit(submission).await?;
-        self.presence.note(stored);
+        let receipt = self.submitter.submit(submission).await?;
+        self.presence.note_seen();
         // A sample that moved did so because its number is taken under this epoch too.
         self.last_acknowledged = Some(receipt.end_seq - 1);
         Ok(receipt)

@@ -8,7 +8,6 @@ use super::{queue::Queue, writer::Writer};
 use crate::{
     bundles::Catalog,
     error::{Error, Result, check_name, check_time},
-    metrics::Metrics,
     store::SideRow,
 };
 
@@ -18,7 +17,6 @@ const CHECKED_IN_PLACE: usize = 4 << 10;
 pub(crate) struct SideRows {
     pub(super) queue: Queue,
     pub(super) writer: Writer,
-    pub(super) metrics: Arc<Metrics>,
 }
 
 /// Fails unless some bundle that uses S can read the row.
@@ -51,8 +49,6 @@ impl SideRows {
         } else {
             tokio::task::spawn_blocking(check).await.map_err(|_| Error::Stopping)??
         };
-        self.writer.put_side(rows, permit).await?;
-        self.metrics.side_rows.inc_by(count as u64);
-        Ok(())
+        self.writer.put_side(rows, permit).await
     }
 }

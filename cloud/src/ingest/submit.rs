@@ -8,8 +8,10 @@ use tokio::time::{Instant, sleep};
 use super::{
     duplicates::{Finding, Held, next_epoch},
     engine::{Answered, Engine, Query, Side, check_samples, rung_of},
+    fleet::DeviceCounts,
     queue::{Permit, Queue},
     reader::Reader,
+    tally::Tally,
     writer::{Appended, Writer},
 };
 use crate::{
@@ -32,19 +34,7 @@ pub(super) struct Submission {
     /// the submission fails, and the sender can find out what else has gone.
     pub(super) follows: Option<u64>,
     pub(super) arrived: Instant,
-}
-
-/// What a submission added to the store.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Stored {
-    pub(super) samples: u64,
-    pub(super) suspects: u64,
-    pub(super) payload_bytes: u64,
-}
-
-pub(super) struct Submitted {
-    pub(super) receipt: Receipt,
-    pub(super) stored: Stored,
+    pub(super) device: DeviceCounts,
 }
 
 pub(super) struct Submitter {
@@ -66,7 +56,7 @@ pub(super) fn rejection(batch: &Batch, reason: String) -> Answers {
 impl Submitter {
     /// Gives each sample one durable result. Samples can come in any order, with gaps, and any
     /// number of times. After a failure, some may be stored: send them all again.
-    pub(super) async fn submit(&self, submission: Submission) -> Result<Submitted> {
+    pub(super) async fn submit(&self, submission: Submission) -> Result<Receipt> {
         check_samples(&submission.batch)?;
         let code_bytes = submission.batch.code_bytes();
         if code_bytes > CODE_BYTES {
@@ -75,17 +65,17 @@ impl Submitter {
             )));
         }
         let arrived = submission.arrived;
-        let catalog = self.bundles.catalog();
-        let (run, permit) = self.answer(submission, &catalog).await?;
-        let submitted = self.store(run, permit, &catalog).await?;
-        if submitted.stored.samples > 0 {
-            self.metrics.stream_seconds.observe(arrived.elapsed().as_secs_f64());
-        }
-        Ok(submitted)
+        let tally = Tally {
+            sent_as: submission.source.epoch,
+            catalog: self.bundles.catalog(),
+            device: submission.device.clone(),
+        };
+        let (run, permit) = self.answer(submission, &tally.catalog).await?;
+        self.store(run, permit, &tally, arrived).await
     }
 
     async fn answer(&self, submission: Submission, catalog: &Catalog) -> Result<(Run, Permit)> {
-        let Submission { source, usual_key, batch, follows, arrived } = submission;
+        let Submission { source, usual_key, batch, follows, arrived, .. } = submission;
         let bundle = batch.origin.bundle;
         let (reason, awaits_bundle) = match catalog.standing(batch.origin) {
             Standing::NotLoaded => return Err(Error::NotLoaded(bundle)),
@@ -132,29 +122,32 @@ impl Submitter {
     }
 
     /// Nearly every run is new, and takes one round.
-    async fn store(&self, run: Run, mut permit: Permit, catalog: &Catalog) -> Result<Submitted> {
-        let sent_as = run.source.epoch;
+    async fn store(
+        &self,
+        run: Run,
+        mut permit: Permit,
+        tally: &Tally,
+        arrived: Instant,
+    ) -> Result<Receipt> {
         let mut receipt = Receipt { end_seq: run.batch.seqs().end, ..Receipt::default() };
-        let mut stored = Stored::default();
+        let mut any_new = false;
         let mut pending = vec![run];
         for _ in 0..MOST_ROUNDS {
-            let Appended { runs, permit: kept } = self.writer.append(pending, permit).await?;
+            let Appended { runs, permit: kept } =
+                self.writer.append(pending, permit, tally.clone()).await?;
             permit = kept;
             pending = Vec::new();
             for (run, admission) in runs {
                 match admission {
                     Admission::New => {
-                        self.count(&run, sent_as, catalog);
-                        stored.samples += run.batch.count() as u64;
-                        stored.suspects += run.batch.suspects.iter().flatten().count() as u64;
-                        stored.payload_bytes += run.batch.codes.bytes.len() as u64;
+                        any_new = true;
                         receipt
                             .moved
                             .push(Span { epoch: run.source.epoch, seqs: run.batch.seqs() });
                         receipt.answers.push(run.answers);
                     }
                     Admission::Overlaps => {
-                        pending.extend(self.sort_out(&run, catalog, &mut receipt).await?);
+                        pending.extend(self.sort_out(&run, &tally.catalog, &mut receipt).await?);
                     }
                     Admission::Forgotten => {
                         return Err(Error::store("it has lost results that it acknowledged"));
@@ -162,10 +155,13 @@ impl Submitter {
                 }
             }
             if pending.is_empty() {
-                receipt.moved.retain(|span| span.epoch != sent_as);
+                if any_new {
+                    self.metrics.stream_seconds.observe(arrived.elapsed().as_secs_f64());
+                }
+                receipt.moved.retain(|span| span.epoch != tally.sent_as);
                 receipt.moved.sort_by_key(|span| span.seqs.start);
                 receipt.answers.sort_by_key(|answers| answers.first_seq);
-                return Ok(Submitted { receipt, stored });
+                return Ok(receipt);
             }
         }
         Err(Error::Overloaded("too many copies of this spool have used these numbers"))
@@ -203,34 +199,5 @@ impl Submitter {
             }
         }
         Ok(unstored)
-    }
-
-    fn count(&self, run: &Run, sent_as: u64, catalog: &Catalog) {
-        let Run { source, batch, answers, .. } = run;
-        let count = batch.count() as u64;
-        if source.epoch != sent_as {
-            let before = self.metrics.conflicts.inc_by(count);
-            if (before + count).ilog2() > before.checked_ilog2().unwrap_or(0) || before == 0 {
-                tracing::warn!(
-                    "the device {:?} sent {count} samples from number {} that differ from those \
-                     stored under these numbers, so its spool is a copy. They are stored under the \
-                     epoch {}",
-                    source.device,
-                    batch.first_seq,
-                    source.epoch
-                );
-            }
-        }
-        self.metrics.payload_bytes.inc_by(batch.codes.bytes.len() as u64);
-        for same in answers.each.chunk_by(|a, b| a.basis == b.basis) {
-            self.metrics.results(same[0].basis).inc_by(same.len() as u64);
-        }
-        for &suspect in batch.suspects.iter().flatten() {
-            self.metrics.suspects(suspect).inc();
-        }
-        if let Some(served) = catalog.get(answers.bundle).filter(|_| !answers.is_rejected()) {
-            self.metrics.rung_samples(batch.codes.k).inc_by(count);
-            answers.each.iter().for_each(|answer| served.count(answer));
-        }
     }
 }

@@ -6,6 +6,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use super::{
     queue::Permit,
+    tally::Tally,
     worker::{StoreTask, Worker},
 };
 use crate::{
@@ -39,6 +40,7 @@ pub(super) struct Appended {
 struct Append {
     runs: Vec<Run>,
     permit: Permit,
+    tally: Tally,
     reply: oneshot::Sender<Result<Appended>>,
 }
 
@@ -101,9 +103,14 @@ impl Writer {
         done.await.map_err(|_| Error::Stopping)?
     }
 
-    /// Stores each run whose numbers are all free.
-    pub(super) async fn append(&self, runs: Vec<Run>, permit: Permit) -> Result<Appended> {
-        self.ask(|reply| Write::Append(Append { runs, permit, reply })).await
+    /// Stores each run whose numbers are all free, and counts it.
+    pub(super) async fn append(
+        &self,
+        runs: Vec<Run>,
+        permit: Permit,
+        tally: Tally,
+    ) -> Result<Appended> {
+        self.ask(|reply| Write::Append(Append { runs, permit, tally, reply })).await
     }
 
     pub(super) async fn put_side(&self, rows: Vec<SideRow>, permit: Permit) -> Result<()> {
@@ -159,6 +166,9 @@ impl Committer {
     fn put_side(&mut self, mut puts: Vec<PutSide>) {
         let rows: Vec<SideRow> = puts.iter_mut().flat_map(|put| put.rows.drain(..)).collect();
         let outcome = self.store.put_side(&rows).inspect_err(|error| self.report(error));
+        if outcome.is_ok() {
+            self.metrics.side_rows.inc_by(rows.len() as u64);
+        }
         // Even after a failure: the write may have landed.
         self.sides.forget(rows.iter().map(|row| row.key.as_str()));
         for put in puts {
@@ -173,9 +183,14 @@ impl Committer {
         self.metrics.commits.inc();
 
         let mut outcomes = admissions.map(|admissions| runs.into_iter().zip(admissions));
-        for (Append { permit, reply, .. }, count) in appends.into_iter().zip(counts) {
+        for (Append { permit, tally, reply, .. }, count) in appends.into_iter().zip(counts) {
             let appended = match &mut outcomes {
-                Ok(outcomes) => Ok(Appended { runs: outcomes.take(count).collect(), permit }),
+                Ok(outcomes) => {
+                    let runs: Vec<(Run, Admission)> = outcomes.take(count).collect();
+                    let stored = runs.iter().filter(|(_, admission)| *admission == Admission::New);
+                    stored.for_each(|(run, _)| tally.count(run, &self.metrics));
+                    Ok(Appended { runs, permit })
+                }
                 Err(error) => Err(error.clone()),
             };
             reply.send(appended).ok();

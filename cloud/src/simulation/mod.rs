@@ -4,6 +4,7 @@
 
 mod agent;
 mod bundles;
+mod hanging_up;
 mod model;
 mod replica;
 mod world;
