@@ -50,9 +50,7 @@ if __name__ == "__main__":
     for name in names:
         ending, flags = TASKS[name]
         files = f"{data / name}/train.{ending} --test {data / name}/test.{ending}"
-        sweep = (
-            f"sidewire sweep {files} {flags} --seeds 0,1,2 --methods {METHODS} --out {out / name}"
-        )
+        sweep = f"sidewire sweep {files} {flags} --seeds 0,1,2 --bits 4 --methods {METHODS} --out {out / name}"
         run(sweep)
         columns.append(column(pandas.read_csv(out / name / "results.csv")))
     table(["", *names], [[row, *(each[row] for each in columns)] for row in columns[0]])

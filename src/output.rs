@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 use sidewire_learn::Verdict;
+use sidewire_model::Bits;
 
 /// Unlike `println!`, a closed pipe is an error here, not a panic.
 pub(crate) fn text(text: impl std::fmt::Display) -> anyhow::Result<()> {
@@ -47,6 +48,18 @@ pub(crate) fn verdict(verdict: &Verdict) -> anyhow::Result<()> {
     table(&verdict.table.header, verdict.table.rows.clone())?;
     warn(verdict);
     text(format_args!("\n{}", verdict.sentence))
+}
+
+/// `figures` as JSON, where each of its rungs also has its length in bits.
+pub(crate) fn with_code_bits(
+    figures: &impl Serialize,
+    bits: Bits,
+) -> anyhow::Result<serde_json::Value> {
+    let mut object = serde_json::to_value(figures)?;
+    for rung in object["rungs"].as_array_mut().into_iter().flatten() {
+        rung["code_bits"] = rung["k"].as_u64().map(|k| bits.code_bits(k as usize)).into();
+    }
+    Ok(object)
 }
 
 pub(crate) fn json_with_verdict(

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use sidewire_data::{Join, KeyColumns, SideWindow, Table, WindowShape};
 use sidewire_learn::{LetterCase, Recipe, Settings, Task, Validation};
 use sidewire_model::TrainingObjective;
@@ -93,13 +94,24 @@ pub(crate) struct SettingsArgs {
     config: Option<PathBuf>,
 }
 
-/// Reads `--config`. Its `objective` can name more than [`Settings`] holds.
+/// Reads `--config`. It can say more than [`Settings`] holds.
 fn read_recipe(path: &Path) -> Result<Recipe> {
     let bad = |error: toml::de::Error| BadInput(format!("{}: {error}", path.display()));
     let mut keys: toml::Table = sidewire_service::read_toml(path)?;
     let objective = keys.remove("objective").map(toml::Value::try_into::<TrainingObjective>);
+    let code_bits = keys.remove("code-bits").map(toml::Value::try_into::<usize>);
+    let edge_size = keys.remove("edge-size").map(|size| {
+        let text = size.as_str().map_or_else(|| size.to_string(), str::to_owned);
+        text.parse::<ByteSize>()
+            .map_err(|error| BadInput(format!("{}: edge-size: {error}", path.display())))
+    });
+    let keeps_bits = keys.contains_key("bits");
+
     let mut recipe = Recipe::from(keys.try_into::<Settings>().map_err(bad)?);
     recipe.objective = objective.transpose().map_err(bad)?.unwrap_or_default();
+    recipe.code_bits = code_bits.transpose().map_err(bad)?;
+    recipe.edge_size = edge_size.transpose()?.map(|size| size.as_u64() as usize);
+    recipe.keeps_bits = keeps_bits;
     Ok(recipe)
 }
 

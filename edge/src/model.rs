@@ -8,7 +8,7 @@ use std::{
 
 use sidewire_data::{Pcm, WindowShape, limits::CLIP_SAMPLES};
 use sidewire_model::{
-    Bundle, BundleId, CodeHead, Encoder, Field, Half, Manifest, Rung, RungOptions, Runtime,
+    Bundle, BundleId, CodeHead, Encoder, Field, Half, Manifest, Rung, RungChoice, Runtime,
 };
 use sidewire_service::{BadInput, delivery::Origin, lock};
 
@@ -67,7 +67,7 @@ impl Model {
 /// How this agent loads any bundle.
 struct Loader {
     runtime: Runtime,
-    rung: RungOptions,
+    rung: RungChoice,
     with_code_head: bool,
 }
 
@@ -79,7 +79,7 @@ impl Loader {
         let code_head = self.with_code_head.then(|| CodeHead::new(bundle, &self.runtime));
         Ok(Model {
             origin: Origin::of(&manifest),
-            rung: manifest.quantiser.choose(self.rung)?,
+            rung: manifest.quantiser.pick(self.rung)?,
             encoder: Encoder::new(bundle, &self.runtime)?,
             code_head: code_head.transpose()?,
             legend: Arc::new(legend),

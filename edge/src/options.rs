@@ -11,7 +11,7 @@ use sidewire_data::{
     InputOptions, KeyColumns, PcmFormat,
     limits::{NAME_BYTES, SAMPLE_RATES},
 };
-use sidewire_model::{RungOptions, RuntimeOptions};
+use sidewire_model::{RungChoice, RuntimeOptions};
 use sidewire_service::CloudOptions;
 
 /// What happens to a new sample when the spool is full.
@@ -56,7 +56,7 @@ pub struct Options {
     #[arg(long, value_name = "COL", env = "SIDEWIRE_TIME")]
     time: Option<String>,
     #[command(flatten)]
-    pub(crate) rung: RungOptions,
+    pub(crate) rung: RungChoice,
     /// Rows are readings: cut windows of this many [default: as in training]
     #[arg(long, value_name = "N", env = "SIDEWIRE_WINDOW")]
     pub(crate) window: Option<NonZeroUsize>,

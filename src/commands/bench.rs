@@ -7,7 +7,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use sidewire_data::Time;
-use sidewire_model::{Kind, RungOptions, Schema};
+use sidewire_model::{Kind, RungChoice, Schema};
 use sidewire_proto::v1::{PutSideRequest, SideRow};
 use sidewire_service::CloudOptions;
 
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
     duration: Duration,
     #[command(flatten)]
-    rung: RungOptions,
+    rung: RungChoice,
     #[command(flatten)]
     cloud: CloudOptions,
 }
@@ -90,7 +90,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         connector: args.cloud.connector()?,
         bundle: manifest.id,
         quantiser: manifest.quantiser,
-        rung: manifest.quantiser.choose(args.rung)?,
+        rung: manifest.quantiser.pick(args.rung)?,
         period: args.rate.map(|rate| Duration::from_secs(1) / rate.get()),
         batch: args.batch.into(),
         in_flight: args.in_flight.into(),

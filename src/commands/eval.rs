@@ -39,7 +39,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         tracing::info!("{:.2}% of the samples are marked suspect", 100.0 * evaluation.suspect);
     }
     if args.json {
-        return output::json_with_verdict(serde_json::to_value(&evaluation)?, &verdict);
+        let figures = output::with_code_bits(&evaluation, bundle.manifest().quantiser.bits)?;
+        return output::json_with_verdict(figures, &verdict);
     }
     if let Figures::Classes { .. } = evaluation.figures {
         print_classes(evaluation.classes)?;

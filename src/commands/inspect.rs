@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 use sidewire_learn::{Figures, Verdict};
-use sidewire_model::{Bundle, Field, Half, Kind, Schema};
+use sidewire_model::{Bits, Bundle, Field, Half, Kind, Schema};
 
 use crate::output;
 
@@ -115,11 +115,12 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
             "k": quantiser.k,
             "bits": quantiser.bits,
             "edge_half_bytes": edge_bytes,
+            "edge_size": bundle.edge_size(),
             "gains": details.gains,
             "correlations": manifest.correlations,
             "training_sigmas": manifest.training_sigmas,
             "held_out": details.held_out,
-            "validation": validation,
+            "validation": output::with_code_bits(&validation, quantiser.bits)?,
         });
         if details.numeric.is_some() {
             summary["target"] = summary["label"].take();
@@ -147,8 +148,10 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
         }
         _ => line("labels", &list(labels.iter().map(String::as_str)))?,
     }
-    line("code", &format_args!("up to {} features of {} bits", quantiser.k, quantiser.bits))?;
-    line("edge half", &format_args!("{} KiB", edge_bytes.div_ceil(1024)))?;
+    let unit = if quantiser.bits == Bits::ONE { "bit" } else { "bits" };
+    line("code", &format_args!("up to {} features of {} {unit}", quantiser.k, quantiser.bits))?;
+    let [half, f] = [edge_bytes, bundle.edge_size()].map(|bytes| bytes.div_ceil(1024));
+    line("edge half", &format_args!("{half} KiB, of which edge.onnx is {f} KiB"))?;
     if details.gains.is_empty() {
         line("correlations", &figures(&manifest.correlations, 2))?;
     } else {

@@ -10,7 +10,7 @@ use sidewire_data::{
 };
 use sidewire_model::{
     Basis, Bundle, Decoder, Encoder, Half, Manifest, Probabilities, Remarks, ResultLine, Rung,
-    RungOptions, Runtime, RuntimeOptions, Suspect,
+    RungChoice, Runtime, RuntimeOptions, Suspect,
 };
 use sidewire_service::BadInput;
 
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// Rows with X and S, or - for JSON Lines on standard input
     data: PathBuf,
     #[command(flatten)]
-    rung: RungOptions,
+    rung: RungChoice,
     /// Column to copy into each result's key
     #[arg(long, value_name = "COL")]
     key: Option<String>,
@@ -213,7 +213,7 @@ fn join(
 pub(crate) fn run(args: Args) -> Result<()> {
     let bundle = Bundle::open(&args.model, Half::Both)?;
     let manifest = bundle.manifest();
-    let rung = manifest.quantiser.choose(args.rung)?;
+    let rung = manifest.quantiser.pick(args.rung)?;
     let runtime = Runtime::new(&args.runtime)?;
     let reader = Reader::open_with(&args.data, &args.read)?;
     let live = reader.is_live();

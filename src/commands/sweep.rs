@@ -10,7 +10,7 @@ use sidewire_proto::{
 
 use crate::{output, task::TaskArgs};
 
-/// Measure accuracy against bytes at every k, beside baselines, and write a report
+/// Measure accuracy against bits at every k, beside baselines, and write a report
 ///
 /// Run it again to resume: what is finished is kept.
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// The rungs to report, separated by commas [default: every one up to --k]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     ks: Vec<usize>,
-    /// Bit widths [default: 4]
+    /// Bits for each feature [default: 4, and without --ks also 1 for `refined`]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     bits: Vec<Bits>,
     /// Seeds [default: 0]
@@ -74,6 +74,7 @@ fn choose<T: Ord>(default: &mut Vec<T>, mut given: Vec<T>) {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut sweep = Sweep::new(args.task.recipe(args.ks.iter().copied().max())?);
+    sweep.starts_at_one_bit = args.bits.is_empty() && args.ks.is_empty();
     choose(&mut sweep.methods, args.methods);
     choose(&mut sweep.bits, args.bits);
     choose(&mut sweep.seeds, args.seeds);

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use sidewire_model::{Bits, Bundle, Runtime, RuntimeOptions, TrainingObjective};
 
 use crate::{commands::inspect, task::TaskArgs};
@@ -13,9 +14,15 @@ pub(crate) struct Args {
     /// Directory to write the bundle to
     #[arg(long, value_name = "MODEL")]
     out: PathBuf,
-    /// Bits for each feature: 1 to 8, or 32 for no quantisation [default: 4]
+    /// Bits for each feature: 1 to 8, or 32 for no quantisation [default: 4, or chosen for --code-bits]
     #[arg(long)]
     bits: Option<Bits>,
+    /// The length of the code that matters most, such as 2 or 4 [default: 8 and 16]
+    #[arg(long, value_name = "N")]
+    code_bits: Option<usize>,
+    /// The most that edge.onnx may take, such as 32KiB
+    #[arg(long, value_name = "SIZE")]
+    edge_size: Option<ByteSize>,
     /// How the halves are trained [default: refined]
     #[arg(long)]
     objective: Option<TrainingObjective>,
@@ -36,6 +43,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     recipe.objective = args.objective.unwrap_or(recipe.objective);
     recipe.settings.bits = args.bits.unwrap_or(recipe.settings.bits);
     recipe.settings.seed = args.seed.unwrap_or(recipe.settings.seed);
+    recipe.keeps_bits |= args.bits.is_some();
+    recipe.code_bits = args.code_bits.or(recipe.code_bits);
+    recipe.edge_size = args.edge_size.map(|size| size.as_u64() as usize).or(recipe.edge_size);
+    recipe.check()?;
     Bundle::check_destination(&args.out)?;
     let runtime = if recipe.settings.backbone.is_some() {
         Runtime::new(&args.runtime)?

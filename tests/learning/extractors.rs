@@ -87,6 +87,9 @@ fn image_files_serve_as_x_or_as_s_beside_a_column() {
     );
 
     learns(&scratch, "images.csv", "--x picture,lit --effort 0.4");
+    scratch.run("export model --c c").refused(&["\"picture\" is an image"]);
+    learns(&scratch, "images.csv", "--x picture,lit --effort 0.4 --edge-size 16KiB");
+    assert!(std::fs::metadata(scratch.path("model/edge.onnx")).unwrap().len() <= 16 << 10);
     scratch.write("pictures/1.png", "not a picture");
     scratch
         .run("predict model images.csv")
@@ -116,6 +119,7 @@ for name, batch in [('net', 'N'), ('fixed', 1)]:
     );
     scratch.shell("python3 export.py").ok();
     learns(&scratch, "images.csv", "--x picture --side lit --backbone net.onnx --effort 0.4");
+    scratch.run("export model --c c").refused(&["\"picture\" passes through a backbone"]);
     std::fs::remove_file(scratch.path("net.onnx")).unwrap();
     assert!(
         scratch.ok("eval model images.csv --json").json()["rungs"][1]["accuracy"].as_f64()

@@ -5,6 +5,8 @@
 mod support;
 
 mod classical;
+mod compact;
+mod exported;
 mod extractors;
 mod neural;
 mod numbers;

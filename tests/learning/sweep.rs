@@ -59,6 +59,17 @@ fn an_interrupted_sweep_resumes_and_its_report_reads_on_a_phone() {
 }
 
 #[test]
+fn a_sweep_starts_at_one_bit_and_has_the_label_at_its_own_length() {
+    let scratch = Scratch::new();
+    let flags = "--methods refined,label --k 4 --out out";
+    scratch.ok(&format!("sweep train.csv --test test.csv {LANDSAT} {QUICK} {flags}"));
+    let results = scratch.read("out/results.csv");
+    let lengths: Vec<&str> = results.lines().map(|row| row.rsplit(',').next().unwrap()).collect();
+    assert_eq!(lengths, ["code_bits", "1", "2", "3", "4", "4", "8", "12", "16", "3"]);
+    assert!(scratch.read("out/accuracy.svg").contains("payload bits a sample"));
+}
+
+#[test]
 fn the_report_says_when_s_does_not_help() {
     let scratch = Scratch::new();
     let rows = (0..600).map(|n| format!("{},{},{}", n % 5, n % 7, n % 5 > 1));

@@ -19,6 +19,17 @@ fn the_tutorial_runs() {
 }
 
 #[test]
+fn the_microcontroller_page_runs() {
+    if !has("cc --version") {
+        return;
+    }
+    let script = shell_blocks("docs/microcontrollers.md").concat();
+    let out =
+        Scratch::new().shell(&script.replace("--out model", "--effort 0.1 --out model")).ok().out;
+    assert!(out.contains("the first 4 bits are") && out.ends_with("the mark is 0\n"), "{out}");
+}
+
+#[test]
 fn curl_grpcurl_and_tritonclient_get_predicts_labels() {
     if !has(
         "curl --version && grpcurl -version && python3 -c 'import tritonclient.grpc, tritonclient.http'",

@@ -27,6 +27,7 @@ pub use analysis::{
 pub use data::{Task, Validation};
 pub use error::{Error, Result};
 pub use evaluate::{Evaluation, Figures, Verdict, evaluate};
+pub use export::{CLibrary, COptions};
 pub use hscore::Nesting;
 pub use pipeline::{train, train_with};
 pub use report::TextTable;

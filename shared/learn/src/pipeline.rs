@@ -11,8 +11,9 @@ use crate::{
     extractors::{Pretrained, Tower},
     settings::{Recipe, Settings},
     stages::{
-        Classifier, ConditionalModes, Fitting, PaperModes, Purpose, Spectrum, Stream, Student,
-        Study, Summary, Teacher, Trained, convolutions, discriminator, tuning,
+        Classifier, Coding, ConditionalModes, Design, Fitting, PaperModes, Purpose, Spectrum,
+        Stream, Student, Study, Summary, Teacher, Trained, budget, convolutions, discriminator,
+        tuning,
     },
 };
 
@@ -24,21 +25,27 @@ pub fn train(task: &Task, settings: &Settings, runtime: &Runtime) -> Result<Bund
 /// Trains both halves. `runtime` runs a backbone, if there is one.
 pub fn train_with(task: &Task, recipe: &Recipe, runtime: &Runtime) -> Result<Bundle> {
     let settings = &recipe.settings;
-    let backbone = open_backbone(settings)?;
+    let backbone = open_backbone(recipe)?;
     let data = Dataset::new(task, None, recipe, backbone.as_deref())?;
     let pretrained = backbone.as_ref().map(|backbone| Pretrained { backbone, runtime });
-    let pipeline = Pipeline::new(data, settings, pretrained)?;
+    let pipeline = Pipeline::new(data, recipe, pretrained)?;
     match recipe.objective {
         TrainingObjective::Paper => pipeline.paper(settings.bits),
         TrainingObjective::Conditional => pipeline.conditional(settings.bits),
-        _ => pipeline.refined(&pipeline.teacher()?, settings.bits),
+        _ => pipeline.refined(&pipeline.teacher()?, &codings(recipe)),
     }
 }
 
-/// Checks the settings, and opens the backbone that they name.
-pub(crate) fn open_backbone(settings: &Settings) -> Result<Option<Arc<Backbone>>> {
-    settings.check()?;
-    settings.backbone.as_deref().map(|path| Backbone::open(path).map(Arc::new)).transpose()
+/// Those that the recipe leaves to choose from.
+fn codings(recipe: &Recipe) -> Vec<Coding> {
+    let coding = |bits| Coding::new(recipe.settings.k, bits, recipe.code_bits);
+    recipe.feature_bits().into_iter().map(coding).collect()
+}
+
+/// Checks the recipe, and opens the backbone that it names.
+pub(crate) fn open_backbone(recipe: &Recipe) -> Result<Option<Arc<Backbone>>> {
+    recipe.check()?;
+    recipe.settings.backbone.as_deref().map(|path| Backbone::open(path).map(Arc::new)).transpose()
 }
 
 /// What every objective shares on one task and seed.
@@ -52,7 +59,7 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub(crate) fn new(
         data: Dataset,
-        settings: &Settings,
+        recipe: &Recipe,
         pretrained: Option<Pretrained<'_>>,
     ) -> Result<Self> {
         let outputs = if data.target.number.is_some() { "knots" } else { "classes" };
@@ -63,9 +70,13 @@ impl Pipeline {
             data.split.held_out.samples(),
             data.split.description
         );
-        let mut study = Study::new(data, settings, pretrained)?;
+        let mut study = Study::new(data, &recipe.settings, pretrained)?;
+        study.edge_size = recipe.edge_size;
+        let largest = Coding::largest(&codings(recipe));
+        budget::check(&study, largest)?;
+
         let rng = &mut study.rng(Stream::Groundwork);
-        convolutions::train_and_freeze(&mut study, rng)?;
+        convolutions::train_and_freeze(&mut study, largest, rng)?;
         tuning::choose_regularisation(&mut study, rng)?;
         let discriminator = discriminator::train(&study, rng)?;
         Ok(Self { study, discriminator })
@@ -78,30 +89,43 @@ impl Pipeline {
         let validated = modes.halves(study, discriminator, bits)?;
         let summary = Summary::measure(study, TrainingObjective::Paper, validated)?;
         let spectrum = modes.finish(study, discriminator)?;
-        summary.bundle(modes.halves(study, discriminator, bits)?, &spectrum)
+        summary.bundle(study, modes.halves(study, discriminator, bits)?, &spectrum)
     }
 
     pub(crate) fn conditional(&self, bits: Bits) -> Result<Bundle> {
         let Self { study, discriminator } = self;
-        let mut modes =
-            ConditionalModes::train(study, &discriminator.validated, bits, Purpose::Rule)?;
+        let mut modes = ConditionalModes::train(
+            study,
+            &discriminator.validated,
+            study.regularisation.shape,
+            bits,
+            Purpose::Rule,
+        )?;
         modes.calibrate(study, &discriminator.validated)?;
         let spectrum = modes.spectrum(study, &discriminator.validated)?;
         let validated = modes.halves(study, &discriminator.validated)?;
         let summary = Summary::measure(study, TrainingObjective::Conditional, validated)?;
         modes.finish(study, discriminator.best())?;
-        summary.bundle(modes.halves(study, discriminator.best())?, &spectrum)
+        summary.bundle(study, modes.halves(study, discriminator.best())?, &spectrum)
     }
 
     pub(crate) fn teacher(&self) -> Result<Trained<Teacher>> {
         Teacher::train(&self.study, &self.discriminator)
     }
 
-    pub(crate) fn refined(&self, teacher: &Trained<Teacher>, bits: Bits) -> Result<Bundle> {
+    /// It chooses one of `codings`.
+    pub(crate) fn refined(&self, teacher: &Trained<Teacher>, codings: &[Coding]) -> Result<Bundle> {
         let Self { study, discriminator } = self;
-        let modes = ConditionalModes::train(study, &discriminator.validated, bits, Purpose::Start)?;
+        let Design { shape, coding } = Design::choose(study, &teacher.validated, codings)?;
+        let modes = ConditionalModes::train(
+            study,
+            &discriminator.validated,
+            shape,
+            coding.bits,
+            Purpose::Start,
+        )?;
         let spectrum = modes.spectrum(study, &discriminator.validated)?;
-        self.through_link(modes.f()?, Fitting::BothHalves, teacher, bits, &spectrum)
+        self.through_link(modes.f()?, Fitting::BothHalves, teacher, coding, &spectrum)
     }
 
     /// Fits the refined rule, starting from `f`.
@@ -110,17 +134,17 @@ impl Pipeline {
         f: Tower,
         fitting: Fitting,
         teacher: &Trained<Teacher>,
-        bits: Bits,
+        coding: Coding,
         spectrum: &Spectrum,
     ) -> Result<Bundle> {
         let Self { study, discriminator } = self;
         let rng = &mut study.rng(Stream::Link);
-        let student = Student::new(study, f, bits, rng)?;
+        let student = Student::new(study, f, coding, rng)?;
         student.train(study, &teacher.validated, fitting, rng)?;
         let calibration = student.calibrate(study, &discriminator.validated)?;
         let validated = student.halves(study, &discriminator.validated, &calibration)?;
         let summary = Summary::measure(study, TrainingObjective::Refined, validated)?;
         student.finish(study, teacher.best(), fitting, rng)?;
-        summary.bundle(student.halves(study, discriminator.best(), &calibration)?, spectrum)
+        summary.bundle(study, student.halves(study, discriminator.best(), &calibration)?, spectrum)
     }
 }

@@ -151,6 +151,53 @@ pub struct Recipe {
     pub clip: Option<Duration>,
     /// Columns of long arrays that are separate numbers, not sound.
     pub vector: Option<String>,
+    /// The length of the rung that matters most, in bits.
+    pub code_bits: Option<usize>,
+    /// With `code_bits`, the settings' bits for each feature are kept, and not chosen.
+    pub keeps_bits: bool,
+    /// The most bytes that `edge.onnx` may take.
+    pub edge_size: Option<usize>,
+}
+
+impl Recipe {
+    /// Fails, naming the cause, if a setting is out of its range or contradicts another.
+    pub fn check(&self) -> Result<()> {
+        self.settings.check()?;
+        let is_compact = self.code_bits.is_some() || self.edge_size.is_some();
+        if is_compact && self.objective != TrainingObjective::Refined {
+            return Err(Error::Setting(
+                "--code-bits and --edge-size need --objective refined".into(),
+            ));
+        }
+        let Some(length) = self.code_bits.filter(|_| self.feature_bits().is_empty()) else {
+            return Ok(());
+        };
+        let Settings { k, bits, .. } = self.settings;
+        let advice = match self.keeps_bits {
+            true => format!("of {bits} bits has that length. Change it, --bits or --k"),
+            false => "has that length. Change it, or raise --k".to_owned(),
+        };
+        Err(Error::Setting(format!(
+            "--code-bits is {length}, but no rung of 1 to {k} features {advice}"
+        )))
+    }
+
+    /// The bits for each feature that training chooses from.
+    pub(crate) fn feature_bits(&self) -> Vec<Bits> {
+        /// More bits on one feature are seldom worth a trial.
+        const MOST_TRIED: usize = 3;
+        let Settings { k, bits, .. } = self.settings;
+        let Some(length) = self.code_bits else { return vec![bits] };
+        let has_rung = |bits: &Bits| {
+            let bits = bits.code_bits(1);
+            length.is_multiple_of(bits) && (1..=k).contains(&(length / bits))
+        };
+        let allowed = match self.keeps_bits {
+            true => vec![bits],
+            false => (1..=8).filter_map(|bits| Bits::try_from(bits).ok()).collect(),
+        };
+        allowed.into_iter().filter(has_rung).take(MOST_TRIED).collect()
+    }
 }
 
 impl From<Settings> for Recipe {
@@ -166,6 +213,9 @@ impl From<Settings> for Recipe {
             sample_rate: None,
             clip: None,
             vector: None,
+            code_bits: None,
+            keeps_bits: false,
+            edge_size: None,
         }
     }
 }

@@ -14,6 +14,8 @@ pub(crate) const EDGE: &str = "edge.onnx";
 pub(crate) const CODE_HEAD: &str = "code_head.onnx";
 pub(crate) const SIDE: &str = "side.onnx";
 pub(crate) const HEAD: &str = "head.onnx";
+/// f as a list of layers. Only the C export reads it, so a bundle opens without it.
+const LAYERS: &str = "layers.json";
 
 /// The four ONNX graphs.
 #[derive(Debug, Clone)]
@@ -65,9 +67,20 @@ impl Bundle {
         details: Details,
         graphs: Graphs,
     ) -> Result<Self> {
+        Self::with_layers(description, details, graphs, None)
+    }
+
+    /// A new bundle that may also hold f as a list of layers.
+    pub fn with_layers(
+        description: Description,
+        details: Details,
+        graphs: Graphs,
+        layers: Option<Vec<u8>>,
+    ) -> Result<Self> {
         let Graphs { edge, code_head, side, head } = graphs;
         let graphs = [(EDGE, edge), (CODE_HEAD, code_head), (SIDE, side), (HEAD, head)];
         let mut files = BTreeMap::from(graphs.map(|(name, bytes)| (name.to_owned(), bytes)));
+        files.extend(layers.map(|bytes| (LAYERS.to_owned(), bytes)));
         let manifest = Manifest::write(description, details, &files)?;
         files.insert(MANIFEST.to_owned(), manifest.into_bytes());
         Self::from_files(files, Half::Both, "the new bundle")
@@ -94,6 +107,7 @@ impl Bundle {
         mut read: impl FnMut(&str) -> io::Result<Vec<u8>>,
     ) -> Result<Self> {
         let path = |name: &str| format!("{place}/{name}");
+        let layers = read(LAYERS).ok();
         let mut read = |name: &str| {
             let cause = |error| format!("cannot read this file of the bundle: {error}");
             read(name).map_err(|error| Error::bundle(path(name), cause(error)))
@@ -109,6 +123,8 @@ impl Bundle {
             }
             files.insert(name.to_owned(), bytes);
         }
+        let layers = layers.filter(|bytes| manifest.vouches_for(LAYERS, bytes));
+        files.extend(layers.map(|bytes| (LAYERS.to_owned(), bytes)));
         Ok(Self { manifest, files })
     }
 
@@ -126,6 +142,21 @@ impl Bundle {
     pub fn files(&self, half: Half) -> impl Iterator<Item = (&str, &[u8])> {
         let held = half.files().iter().filter_map(|&name| self.files.get_key_value(name));
         held.map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
+    }
+
+    /// The bytes that f takes in `edge.onnx`, with its front end.
+    pub fn edge_size(&self) -> usize {
+        self.files.get(EDGE).map_or(0, Vec::len)
+    }
+
+    /// The contents of `layers.json`.
+    pub fn layers(&self) -> Result<&[u8]> {
+        let cause = if self.manifest.lists(LAYERS) {
+            "this file of the bundle is missing or damaged. Copy the whole bundle again"
+        } else {
+            "the bundle is from an earlier release, and has no such file. Train it again"
+        };
+        self.files.get(LAYERS).map(Vec::as_slice).ok_or_else(|| Error::bundle(LAYERS, cause))
     }
 
     pub(crate) fn graph(&self, name: &str) -> Result<&[u8]> {
@@ -146,8 +177,9 @@ impl Bundle {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             Err(error) => return refuse(format!("it is not a bundle ({error})")),
         };
-        if let Some(name) =
-            names.iter().find(|name| !Half::Both.files().iter().any(|ours| name == ours))
+        if let Some(name) = names
+            .iter()
+            .find(|name| !Half::Both.files().iter().chain([&LAYERS]).any(|ours| name == ours))
         {
             return refuse(format!("it holds {name:?}, which is no part of a bundle"));
         }

@@ -53,6 +53,9 @@ impl fmt::Display for Bits {
 }
 
 impl Bits {
+    /// A feature is its sign.
+    pub const ONE: Self = Self(1);
+
     /// The number of cells, or `None` without quantisation.
     pub fn cells(self) -> Option<f32> {
         (self.0 < 32).then(|| f32::from(1u16 << self.0))
@@ -75,6 +78,11 @@ impl Bits {
     /// The payload bytes of a code of `k` features.
     pub fn bytes(self, k: usize) -> usize {
         (k * self.0 as usize).div_ceil(8)
+    }
+
+    /// The bits in a code of `k` features.
+    pub fn code_bits(self, k: usize) -> usize {
+        k * self.0 as usize
     }
 
     /// The features that fit in `bytes`.
@@ -115,6 +123,18 @@ pub struct RungOptions {
     /// Use the first N features
     #[arg(long, value_name = "N", env = "SIDEWIRE_K")]
     pub k: Option<usize>,
+}
+
+/// The flags that choose a rung, by its bits too.
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+#[non_exhaustive]
+pub struct RungChoice {
+    /// By bytes or by features.
+    #[command(flatten)]
+    pub options: RungOptions,
+    /// Use at most this many bits a sample
+    #[arg(long, value_name = "N", conflicts_with_all = ["k", "bytes"], env = "SIDEWIRE_CODE_BITS")]
+    pub code_bits: Option<usize>,
 }
 
 /// A packed code whose length and values have been checked.
@@ -181,6 +201,19 @@ impl Quantiser {
             (Some(k), _) => self.rung(k),
             (None, Some(bytes)) => self.within(bytes),
             (None, None) => Ok(self.whole()),
+        }
+    }
+
+    /// As [`Self::choose`]. For a number of bits, it is the longest rung that fits.
+    pub fn pick(self, choice: RungChoice) -> Result<Rung> {
+        let Some(length) = choice.code_bits else { return self.choose(choice.options) };
+        match (length / self.bits.0 as usize).min(self.k) {
+            0 => Err(Error::Code(format!(
+                "--code-bits is {length}, but this bundle's shortest rung has {} bits. Train with \
+                 --code-bits for a shorter one",
+                self.bits
+            ))),
+            k => Ok(Rung(k)),
         }
     }
 

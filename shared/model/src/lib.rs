@@ -17,7 +17,7 @@ mod runtime;
 mod schema;
 
 pub use bundle::{Bundle, Graphs, Half};
-pub use code::{Bits, Code, Quantiser, Rung, RungOptions};
+pub use code::{Bits, Code, Quantiser, Rung, RungChoice, RungOptions};
 pub use decoder::{CodeHead, Decoder, Posterior, SideTable};
 pub use encoder::Encoder;
 pub use error::{Error, Result};

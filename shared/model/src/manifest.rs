@@ -316,6 +316,10 @@ impl Manifest {
         EncoderId(hash_of(&parts.to_string()))
     }
 
+    pub(crate) fn lists(&self, name: &str) -> bool {
+        self.files.contains_key(name)
+    }
+
     pub(crate) fn vouches_for(&self, name: &str, bytes: &[u8]) -> bool {
         self.files.get(name) == Some(&digest(bytes))
     }

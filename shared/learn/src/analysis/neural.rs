@@ -19,7 +19,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     export::Activation,
-    extractors::{EMBEDDING, Shape, Tower},
+    extractors::{EMBEDDING, SUMMARY, Shape, Tower},
     hscore::Nesting,
     layers::{Pass, Rng, tensor},
     report::Folder,
@@ -82,7 +82,15 @@ impl<'a> Trainer<'a> {
     fn learner(&mut self, of: &'a Variable, outputs: usize, depth: usize) -> Result<Learner<'a>> {
         let width = self.settings.width / 3 * if of.schema.width() <= 16 { 1 } else { 2 };
         let filters = self.settings.filters / 2;
-        let shape = Shape { width, depth, bins: 0, filters, activation: Activation::Silu };
+        let shape = Shape {
+            width,
+            depth,
+            bins: 0,
+            filters,
+            embedding: EMBEDDING,
+            summary: SUMMARY,
+            activation: Activation::Silu,
+        };
         let tower = Tower::new(&mut self.rng, &[&of.view], &self.variables.train, shape, outputs)?;
         Ok(Learner { tower, of })
     }

@@ -18,7 +18,7 @@ pub(crate) use deployed::Deployed;
 pub use figures::Figures;
 pub(crate) use figures::RungFigures;
 pub use verdict::Verdict;
-pub(crate) use verdict::good_enough;
+pub(crate) use verdict::{counted, good_enough};
 
 /// How well a bundle does on labelled rows.
 #[derive(Debug, Serialize)]

@@ -1,6 +1,6 @@
 //! What a bundle's figures mean, in words.
 
-use sidewire_model::Description;
+use sidewire_model::{Bits, Description};
 
 use super::figures::{Figures, RungFigures};
 use crate::{
@@ -20,6 +20,11 @@ const TRAINING_NOISE: f64 = 0.01;
 /// can tell. `floor` is that of S alone.
 pub(crate) fn good_enough(best: f64, floor: f64, margin: f64) -> f64 {
     best - ((1.0 - ENOUGH) * (best - floor)).max(margin / 2.0)
+}
+
+/// `count` and its `unit`, in the plural where it must be.
+pub(crate) fn counted(count: usize, unit: &str) -> String {
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }
 
 /// What a user should take from a bundle's figures.
@@ -47,10 +52,15 @@ impl Verdict {
         let best = top.map_or(floor, |rung| rung.score);
         let margin = top.map_or(0.0, |rung| rung.margin);
         let chosen = rungs.iter().filter(|rung| rung.score >= good_enough(best, floor, margin));
-        let chosen = chosen.min_by(|a, b| a.bytes.cmp(&b.bytes).then(b.k.cmp(&a.k)));
+        // Narrow features are for links that count bits. Other links count bytes.
+        let bits = bundle.quantiser.bits;
+        let counts_bits = bits < Bits::default();
+        let length =
+            |rung: &RungFigures| if counts_bits { bits.code_bits(rung.k) } else { rung.bytes };
+        let chosen = chosen.min_by(|a, b| length(a).cmp(&length(b)).then(b.k.cmp(&a.k)));
 
         let scale = if measure == Measure::Rmse { -2.0 * floor } else { 1.0 };
-        let table = table(figures, &rungs, chosen, NOTICEABLE * scale);
+        let table = table(figures, bits, &rungs, chosen, NOTICEABLE * scale);
         let has_side = !bundle.side.fields.is_empty();
         let constant = if measure == Measure::Rmse { "the mean" } else { "the commonest label" };
         let [best_text, floor_text] = [best, floor].map(|score| measure.text(score));
@@ -87,17 +97,15 @@ impl Verdict {
             };
         };
 
-        let size = match chosen.bytes {
-            1 => "1 byte reaches".to_owned(),
-            bytes => format!("{bytes} bytes reach"),
-        };
+        let size = counted(length(chosen), if counts_bits { "bit" } else { "byte" });
+        let reach = if length(chosen) == 1 { "reaches" } else { "reach" };
         let baseline = if has_side { "S alone" } else { constant };
         let longer = match measure.text(chosen.score) == best_text {
             true => "no longer code does better".to_owned(),
             false => format!("the best code reaches {best_text}"),
         };
         let sentence = format!(
-            "{size} {} ± {}, against {floor_text} for {baseline}, and {longer}.",
+            "{size} {reach} {} ± {}, against {floor_text} for {baseline}, and {longer}.",
             measure.text(chosen.score),
             measure.cell(chosen.margin),
         );
@@ -108,6 +116,7 @@ impl Verdict {
 /// S alone, the first rung, `chosen`, and each that gains `noticeable` on the last one shown.
 fn table(
     figures: &Figures,
+    bits: Bits,
     rungs: &[RungFigures],
     chosen: Option<&RungFigures>,
     noticeable: f64,
@@ -116,14 +125,15 @@ fn table(
         Measure::Accuracy => percent(figures.side_only()),
         Measure::Rmse => amount(-figures.side_only()),
     };
-    let mut rows = vec![vec!["S alone".to_owned(), "0".to_owned(), side_only]];
+    let mut rows = vec![vec!["S alone".to_owned(), "0".to_owned(), "0".to_owned(), side_only]];
     let mut last_shown = f64::MIN;
     for rung in rungs {
         if rung.score - last_shown >= noticeable || chosen.is_some_and(|chosen| chosen.k == rung.k)
         {
-            rows.push([&[rung.k.to_string(), rung.bytes.to_string()], &rung.cells[..]].concat());
+            let sizes = [rung.k, bits.code_bits(rung.k), rung.bytes].map(|size| size.to_string());
+            rows.push([&sizes, &rung.cells[..]].concat());
             last_shown = rung.score;
         }
     }
-    TextTable::new(["k", "bytes"].iter().chain(figures.header()), rows)
+    TextTable::new(["k", "bits", "bytes"].iter().chain(figures.header()), rows)
 }

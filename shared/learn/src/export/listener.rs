@@ -1,12 +1,14 @@
 //! The layer that sums up a spectrogram, whenever in the clip a sound comes.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     builder::{Attribute, Builder, Wire},
     weights::Weights,
 };
 
 /// A padded convolution over time, with ReLU, that halves the frames.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TimeConvolution {
     /// Taps (frame, channel) x filters.
     pub(crate) weights: Weights,
@@ -15,7 +17,7 @@ pub(crate) struct TimeConvolution {
 
 /// It reads frames x bands. It gives the mean and the maximum over time of the last convolution's
 /// filters, and then each band's mean, deviation, maximum and mean absolute change.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Listener {
     pub(crate) frames: usize,
     pub(crate) bands: usize,

@@ -5,23 +5,31 @@
 
 use std::f32::consts::TAU;
 
+use serde::{Deserialize, Serialize};
 use sidewire_data::ClipShape;
 
 use super::builder::{Builder, Wire};
 
 /// Keeps the logarithm of digital silence finite.
-const LEAST_POWER: f32 = 1e-30;
+pub(super) const LEAST_POWER: f32 = 1e-30;
 /// The mel scale is linear below about this frequency. At lower rates it falls in proportion, so
 /// that slow vibration gets narrow bands too.
 const KNEE_HERTZ: f32 = 700.0;
 const SPEECH_RATE: u32 = 8000;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct LogMel {
     rate: u32,
-    length: usize,
+    pub(super) length: usize,
     /// Samples in a frame, a power of two. Frames overlap by half.
-    frame: usize,
+    pub(super) frame: usize,
+}
+
+/// A band's filter, in bins: 1 at its centre, and 0 so far below and above it.
+pub(super) struct Triangle {
+    pub(super) centre: f32,
+    pub(super) below: f32,
+    pub(super) above: f32,
 }
 
 impl LogMel {
@@ -53,47 +61,56 @@ impl LogMel {
         self.rate >= SPEECH_RATE
     }
 
-    /// Bins x bands. Each triangle reaches at least a bin to each side.
-    fn filters(self) -> Vec<f32> {
+    /// The triangle of each band. It reaches at least a bin to each side.
+    pub(super) fn filters(self) -> Vec<Triangle> {
         let bins = self.frame / 2;
         let knee_hertz = KNEE_HERTZ * self.rate.min(SPEECH_RATE) as f32 / SPEECH_RATE as f32;
         let knee = knee_hertz * self.frame as f32 / self.rate as f32;
         let top = (bins as f32 / knee).ln_1p();
         let edge = |edge: usize| knee * (top * edge as f32 / (Self::BANDS + 1) as f32).exp_m1();
-        let weight = |bin: usize, band: usize| {
+        let triangle = |band: usize| {
             let [low, centre, high] = [band, band + 1, band + 2].map(edge);
-            let offset = bin as f32 - centre;
-            let reach = if offset < 0.0 { centre - low } else { high - centre };
-            (1.0 - offset.abs() / reach.max(1.0)).max(0.0)
+            Triangle { centre, below: (centre - low).max(1.0), above: (high - centre).max(1.0) }
         };
-        (0..=bins).flat_map(|bin| (0..Self::BANDS).map(move |band| weight(bin, band))).collect()
+        (0..Self::BANDS).map(triangle).collect()
+    }
+
+    /// Hann's.
+    pub(super) fn taper(self) -> Vec<f32> {
+        let frame = self.frame as f32;
+        (0..self.frame).map(|at| (1.0 - (TAU * at as f32 / frame).cos()) / frame).collect()
+    }
+
+    /// A clip of digital silence is silent throughout, and not at its peak throughout.
+    pub(super) fn least_peak() -> f32 {
+        LEAST_POWER.ln() / Self::NATS + Self::PEAK - Self::SILENCE
+    }
+
+    /// Bins x bands. A runtime works it out as it loads the graph, so it takes no room in the file.
+    fn write_filters(self, graph: &mut Builder) -> Wire {
+        let filters = self.filters();
+        let of_each = |part: fn(&Triangle) -> f32| filters.iter().map(part).collect::<Vec<_>>();
+        let bins: Vec<f32> = (0..=self.frame / 2).map(|bin| bin as f32).collect();
+        let bins = graph.numbers(&[bins.len(), 1], &bins);
+        let offsets = graph.by("Sub", &bins, &of_each(|filter| filter.centre));
+        let below = graph.by("Div", &offsets, &of_each(|filter| filter.below));
+        let above = graph.by("Div", &offsets, &of_each(|filter| -filter.above));
+        let falls = graph.op("Min", &[&below, &above]);
+        let heights = graph.by("Add", &falls, &[1.0]);
+        graph.op("Relu", &[&heights])
     }
 
     pub(super) fn write(self, graph: &mut Builder, clip: &Wire) -> Wire {
-        let frame = self.frame as f32;
-        let hann: Vec<f32> =
-            (0..self.frame).map(|at| (1.0 - (TAU * at as f32 / frame).cos()) / frame).collect();
-        let hann = graph.numbers(&[self.frame], &hann);
-        let hop = graph.integer(self.frame as i64 / 2);
-        let signal = graph.reshape(clip, &[self.length, 1]);
-        let spectra = graph.op("STFT", &[&signal, &hop, &hann]);
-
-        let squares = graph.op("Mul", &[&spectra, &spectra]);
-        let [real, imaginary] = [0, 1].map(|part| graph.slice(&squares, 3, part..part + 1));
-        let powers = graph.op("Add", &[&real, &imaginary]);
-        let bins = self.frame / 2 + 1;
-        let powers = graph.reshape(&powers, &[self.frames(), bins]);
-        let filters = graph.numbers(&[bins, Self::BANDS], &self.filters());
+        let powers = graph.powers(clip, self.length, &self.taper(), self.frame / 2);
+        let filters = self.write_filters(graph);
         let bands = graph.op("MatMul", &[&powers, &filters]);
         let bands = graph.op("Flatten", &[&bands]);
         let floored = graph.by("Add", &bands, &[LEAST_POWER]);
         let logs = graph.op("Log", &[&floored]);
         let logs = graph.by("Mul", &logs, &[Self::NATS.recip()]);
 
-        // A clip of digital silence is silent throughout, and not at its peak throughout.
-        let least_peak = LEAST_POWER.ln() / Self::NATS + Self::PEAK - Self::SILENCE;
         let peak = graph.reduce("ReduceMax", &logs, 1, true);
-        let peak = graph.clip(&peak, least_peak, f32::MAX);
+        let peak = graph.clip(&peak, Self::least_peak(), f32::MAX);
         let relative = graph.op("Sub", &[&logs, &peak]);
         let relative = graph.by("Add", &relative, &[Self::PEAK]);
         let relative = graph.clip(&relative, Self::SILENCE, Self::PEAK);

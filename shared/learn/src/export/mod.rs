@@ -1,7 +1,8 @@
-//! Trained networks as plain numbers, and their ONNX form.
+//! Trained networks as plain numbers, and their ONNX and C forms.
 
 mod backbone;
 mod builder;
+mod c;
 mod heads;
 mod listener;
 mod log_mel;
@@ -13,11 +14,12 @@ mod window;
 
 pub(crate) use backbone::Backbone;
 pub(crate) use builder::Builder;
+pub use c::{CLibrary, COptions};
 pub(crate) use heads::{FactoredTable, LinearHead, RefinedHead, RungWeights};
 pub(crate) use listener::{Listener, TimeConvolution};
 pub(crate) use log_mel::LogMel;
-pub(crate) use network::{Activation, Convolution, Layer, Network};
+pub(crate) use network::{Activation, Convolution, Layer, Network, Standardise};
 pub(crate) use onnx::Port;
 pub(crate) use trend::Trend;
-pub(crate) use weights::Weights;
+pub(crate) use weights::{Entries, Weights};
 pub(crate) use window::Window;

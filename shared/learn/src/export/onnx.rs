@@ -2,7 +2,7 @@
 
 use super::{
     builder::{Attribute, Builder, Wire},
-    network::{Activation, Convolution, Layer, Network},
+    network::{Activation, Convolution, Layer, Network, Standardise},
 };
 
 /// The name and width of a graph's input or output.
@@ -42,14 +42,7 @@ fn write_layer(graph: &mut Builder, layer: &Layer, x: &Wire) -> Wire {
             let zero = graph.numbers(&[], &[0.0]);
             graph.op("Where", &[&missing, &one, &zero])
         }
-        Layer::Standardise { centres, gains, reach } => {
-            let centred = graph.by("Sub", x, centres);
-            let scaled = graph.by("Mul", &centred, gains);
-            let missing = graph.op("IsNaN", &[&scaled]);
-            let zero = graph.numbers(&[], &[0.0]);
-            let filled = graph.op("Where", &[&missing, &zero, &scaled]);
-            graph.clip(&filled, -reach, *reach)
-        }
+        Layer::Standardise(standardise) => write_standardise(graph, standardise, x),
         Layer::Ramps { centres, slopes, height } => {
             let centred = graph.by("Sub", x, centres);
             let scaled = graph.by("Mul", &centred, slopes);
@@ -79,6 +72,13 @@ fn write_layer(graph: &mut Builder, layer: &Layer, x: &Wire) -> Wire {
         Layer::Exp => graph.op("Exp", &[x]),
         Layer::Tanh => graph.op("Tanh", &[x]),
         Layer::Softmax => graph.op("Softmax", &[x]),
+        Layer::Symbol { bits } => {
+            let across = [("axis", Attribute::Integer(1)), ("keepdims", Attribute::Integer(0))];
+            let best = graph.op_with("ArgMax", &[x], across);
+            let spelt: Vec<f32> = (0..1 << bits).flat_map(|one| Layer::spell(one, *bits)).collect();
+            let spelt = graph.numbers(&[1 << bits, *bits], &spelt);
+            graph.op("Gather", &[&spelt, &best])
+        }
         Layer::Branches(branches) => {
             let outputs: Vec<Wire> = branches.iter().map(|branch| branch.write(graph, x)).collect();
             graph.concat(&outputs)
@@ -88,6 +88,26 @@ fn write_layer(graph: &mut Builder, layer: &Layer, x: &Wire) -> Wire {
             graph.op("Sum", &outputs.iter().collect::<Vec<_>>())
         }
     }
+}
+
+fn write_standardise(graph: &mut Builder, standardise: &Standardise, row: &Wire) -> Wire {
+    let Standardise { width, run, ref centres, ref gains, reach } = *standardise;
+    let groups = centres.len();
+    let is_shared = groups < width;
+    let mut x = row.clone();
+    if is_shared {
+        x = graph.reshape(row, &[width / (groups * run), groups, run]);
+    }
+    let shape: &[usize] = if is_shared { &[groups, 1] } else { &[groups] };
+    let [centres, gains] = [centres, gains].map(|numbers| graph.numbers(shape, numbers));
+    let centred = graph.op("Sub", &[&x, &centres]);
+    let scaled = graph.op("Mul", &[&centred, &gains]);
+
+    let missing = graph.op("IsNaN", &[&scaled]);
+    let zero = graph.numbers(&[], &[0.0]);
+    let filled = graph.op("Where", &[&missing, &zero, &scaled]);
+    let kept = graph.clip(&filled, -reach, reach);
+    if is_shared { graph.reshape(&kept, &[width]) } else { kept }
 }
 
 fn write_activation(graph: &mut Builder, activation: Activation, x: Wire) -> Wire {

@@ -1,13 +1,12 @@
 //! The front end for a window of slow readings, such as those of wear or weather.
 
-use super::{
-    builder::{Builder, Wire},
-    window::matrix,
-};
+use serde::{Deserialize, Serialize};
+
+use super::builder::{Builder, Wire};
 
 /// A layer that reads standardised channels, one after another. For each it gives the mean, the
 /// slope, the mean of the last quarter, and the last reading.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Trend {
     pub(crate) channels: usize,
     /// At least 4.
@@ -35,8 +34,8 @@ impl Trend {
 
     pub(super) fn write(self, graph: &mut Builder, series: &Wire) -> Wire {
         let readings = graph.reshape(series, &[self.channels, self.length]);
-        let weight = |time: usize, feature: usize| self.weights(time)[feature];
-        let weights = matrix(graph, self.length, Self::FEATURES, weight);
+        let weights: Vec<f32> = (0..self.length).flat_map(|time| self.weights(time)).collect();
+        let weights = graph.numbers(&[self.length, Self::FEATURES], &weights);
         let features = graph.op("MatMul", &[&readings, &weights]);
         graph.op("Flatten", &[&features])
     }

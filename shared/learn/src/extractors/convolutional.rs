@@ -14,16 +14,20 @@ pub(crate) enum Convolutional {
 }
 
 impl Convolutional {
-    /// The numbers that it gives for a row.
-    pub(crate) const WIDTH: usize = ConvNet::WIDTH;
-
-    pub(super) fn new(rng: &mut Rng, grid: Grid, filters: usize) -> Result<Self> {
+    pub(super) fn new(rng: &mut Rng, grid: Grid, filters: usize, outputs: usize) -> Result<Self> {
         Ok(match grid {
-            Grid::Picture(shape) => Self::Picture(ConvNet::new(rng, shape, filters)?),
+            Grid::Picture(shape) => Self::Picture(ConvNet::new(rng, shape, filters, outputs)?),
             Grid::Spectrogram(log_mel) => {
-                Self::Sound(SoundNet::new(rng, log_mel.frames(), filters, Self::WIDTH)?, log_mel)
+                Self::Sound(SoundNet::new(rng, log_mel.frames(), filters, outputs)?, log_mel)
             }
         })
+    }
+
+    pub(crate) fn outputs(&self) -> usize {
+        match self {
+            Self::Picture(net) => net.outputs(),
+            Self::Sound(net, _) => net.outputs(),
+        }
     }
 
     pub(super) fn inputs(&self) -> usize {

@@ -195,7 +195,7 @@ impl Front<'_> {
         for Placed { shape, span } in parts.images {
             let [_, _, channels] = shape;
             let pixels = self.pick(&span.collect::<Vec<_>>());
-            let pixels = pixels.standardised(self.train, channels, |at| at % channels);
+            let pixels = pixels.standardised(self.train, channels, 1);
             view.images.push(Image { grid: Grid::Picture(shape), pixels });
         }
         for Placed { shape, span } in parts.spectrograms {
@@ -232,7 +232,7 @@ impl Front<'_> {
         let Series { pick, channels, positions } = series;
         let length = positions.len() / channels;
         let readings = Block { network: pick, ..self.pick(&positions) };
-        let scaled = readings.standardised(self.train, channels, |at| at / length).network;
+        let scaled = readings.standardised(self.train, channels, length).network;
 
         let spectrum = self.spectrum(scaled.clone(), channels, length)?;
         if self.trends == Trends::Unused {

@@ -13,7 +13,6 @@ mod tower;
 mod variation;
 mod view;
 
-pub(crate) use convolutional::Convolutional;
 pub(crate) use front::{Extractor, Front, Pretrained, Trends};
-pub(crate) use tower::{EMBEDDING, Shape, Tower, in_chunks};
+pub(crate) use tower::{EMBEDDING, SUMMARY, Shape, Tower, in_chunks};
 pub(crate) use view::{Batch, Block, Image, View};

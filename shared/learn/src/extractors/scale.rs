@@ -1,17 +1,11 @@
 //! Standardisation, learnt on training rows.
 
-use crate::{data::Rows, export::Layer};
+use crate::{data::Rows, export::Standardise};
 
 /// Standardised values stop here, so no input can drive a network to infinity.
 const REACH: f32 = 12.0;
 /// About this many values stand behind each scale.
 const VALUES: usize = 20_000;
-
-/// (x - centre) gain for each column. A missing value becomes 0, the centre.
-pub(super) struct Scale {
-    centres: Vec<f32>,
-    gains: Vec<f32>,
-}
 
 #[derive(Clone, Copy)]
 struct Fitted {
@@ -39,40 +33,38 @@ fn fit_group(mut values: Vec<f32>) -> Fitted {
     without_outer(count / 200).or_else(|| without_outer(0)).unwrap_or(constant)
 }
 
-impl Scale {
-    /// `values` holds rows of `width` numbers. Columns of one group share a scale.
-    pub(super) fn fit(
-        values: &[f32],
-        width: usize,
-        train: &Rows,
-        groups: usize,
-        group: impl Fn(usize) -> usize,
-    ) -> Self {
-        let mut samples = vec![Vec::new(); groups];
-        for &row in &train.thinned((VALUES * groups / width).max(500)).indices {
-            for (column, &value) in values[row * width..][..width].iter().enumerate() {
-                samples[group(column)].push(value);
-            }
-        }
-        let fitted: Vec<Fitted> = samples.into_iter().map(fit_group).collect();
-        let columns = (0..width).map(|column| fitted[group(column)]);
-        Self {
-            centres: columns.clone().map(|column| column.centre).collect(),
-            gains: columns.map(|column| column.gain).collect(),
+/// `values` holds rows of `width` numbers, whose runs of `run` belong to each of `groups` in turn.
+/// A group shares a scale.
+pub(super) fn fit(
+    values: &[f32],
+    width: usize,
+    train: &Rows,
+    groups: usize,
+    run: usize,
+) -> Standardise {
+    let mut samples = vec![Vec::new(); groups];
+    for &row in &train.thinned((VALUES * groups / width).max(500)).indices {
+        for (column, &value) in values[row * width..][..width].iter().enumerate() {
+            samples[column / run % groups].push(value);
         }
     }
-
-    /// Does to rows what [`Self::into_layer`] will.
-    pub(super) fn apply(&self, values: &mut [f32]) {
-        for row in values.chunks_mut(self.centres.len()) {
-            for ((value, centre), gain) in row.iter_mut().zip(&self.centres).zip(&self.gains) {
-                let scaled = (*value - centre) * gain;
-                *value = if scaled.is_nan() { 0.0 } else { scaled.clamp(-REACH, REACH) };
-            }
-        }
+    let fitted: Vec<Fitted> = samples.into_iter().map(fit_group).collect();
+    Standardise {
+        width,
+        run,
+        centres: fitted.iter().map(|group| group.centre).collect(),
+        gains: fitted.iter().map(|group| group.gain).collect(),
+        reach: REACH,
     }
+}
 
-    pub(super) fn into_layer(self) -> Layer {
-        Layer::Standardise { centres: self.centres, gains: self.gains, reach: REACH }
+/// Does to rows what the layer will.
+pub(super) fn apply(layer: &Standardise, values: &mut [f32]) {
+    let scales = layer.centres.iter().zip(&layer.gains).cycle();
+    for (run, (centre, gain)) in values.chunks_mut(layer.run).zip(scales) {
+        for value in run {
+            let scaled = (*value - centre) * gain;
+            *value = if scaled.is_nan() { 0.0 } else { scaled.clamp(-REACH, REACH) };
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::{scale::Scale, variation::Variation};
+use super::{scale, variation::Variation};
 use crate::{
     data::Rows,
     export::{Layer, LogMel, Network},
@@ -30,22 +30,17 @@ impl<T: Copy> Block<T> {
 }
 
 impl Block<f32> {
-    /// Standardises the columns on the training rows. Column i shares its scale with the others of
-    /// `group(i)`, such as the pixels of a channel.
-    pub(super) fn standardised(
-        mut self,
-        train: &Rows,
-        groups: usize,
-        group: impl Fn(usize) -> usize,
-    ) -> Self {
-        let scale = Scale::fit(&self.values, self.width, train, groups, group);
-        scale.apply(&mut self.values);
-        Self { network: self.network.then(scale.into_layer()), ..self }
+    /// Standardises the columns on the training rows. Runs of `run` columns belong to each of
+    /// `groups` in turn, and a group, such as the pixels of a channel, shares a scale.
+    pub(super) fn standardised(mut self, train: &Rows, groups: usize, run: usize) -> Self {
+        let layer = scale::fit(&self.values, self.width, train, groups, run);
+        scale::apply(&layer, &mut self.values);
+        Self { network: self.network.then(Layer::Standardise(layer)), ..self }
     }
 
     fn each_standardised(self, train: &Rows) -> Self {
         let width = self.width;
-        self.standardised(train, width, |column| column)
+        self.standardised(train, width, 1)
     }
 
     /// These columns, and then those of `next`.

@@ -64,6 +64,10 @@ impl Bag {
         Ok(Self { table: Var::from_tensor(&tensor(table, (tokens, width))?)? })
     }
 
+    pub(crate) fn width(&self) -> usize {
+        self.table.dims()[1]
+    }
+
     pub(crate) fn forward(&self, tokens: Vec<u32>, slots: usize) -> Result<Tensor> {
         self.table.apply_op1(Sum { tokens, slots })
     }

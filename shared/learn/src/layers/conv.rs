@@ -174,7 +174,7 @@ struct Step {
     pool: bool,
 }
 
-/// A small convolutional network, from an image to [`ConvNet::WIDTH`] numbers.
+/// A small convolutional network, from an image to a summary of it.
 pub(crate) struct ConvNet {
     shape: [usize; 3],
     layers: Vec<Step>,
@@ -182,10 +182,13 @@ pub(crate) struct ConvNet {
 }
 
 impl ConvNet {
-    pub(crate) const WIDTH: usize = 96;
-
     /// Pools until at most 32 cells are left, so the weights do not grow with the image.
-    pub(crate) fn new(rng: &mut Rng, shape: [usize; 3], filters: usize) -> Result<Self> {
+    pub(crate) fn new(
+        rng: &mut Rng,
+        shape: [usize; 3],
+        filters: usize,
+        outputs: usize,
+    ) -> Result<Self> {
         let [mut height, mut width, mut channels] = shape;
         let mut layers = Vec::new();
         while layers.len() < 3 || height * width > 32 {
@@ -204,8 +207,12 @@ impl ConvNet {
                 width = width.div_ceil(2);
             }
         }
-        let out = Dense::new(rng, height * width * channels, Self::WIDTH, Activation::Relu)?;
+        let out = Dense::new(rng, height * width * channels, outputs, Activation::Relu)?;
         Ok(Self { shape, layers, out })
+    }
+
+    pub(crate) fn outputs(&self) -> usize {
+        self.out.outputs()
     }
 
     pub(crate) fn inputs(&self) -> usize {

@@ -55,7 +55,7 @@ fn dense_layers_match_finite_differences() {
 
 #[test]
 fn convolutions_and_pooling_match_finite_differences_on_odd_sizes() {
-    let net = ConvNet::new(&mut rng(), [13, 11, 2], 6).unwrap();
+    let net = ConvNet::new(&mut rng(), [13, 11, 2], 6, 10).unwrap();
     let images = values(&random(&mut rng(), (3, 13 * 11 * 2), 1.0).unwrap()).unwrap();
     check(&net.weights(), || net.forward(images.clone(), &mut Pass::Infer));
 }
@@ -85,6 +85,10 @@ fn losses_match_finite_differences() {
     check(std::slice::from_ref(&f), || saturation(&(f.as_tensor() * 3.0)?));
 
     let table = random(&mut Rng::seed_from_u64(5), (6, 4 * 3), 1.0).unwrap();
+    check(&[table.clone(), f.clone()], || {
+        cross_entropies(&table, &f, [0.2, 0.0, 0.8, 0.5, 0.5, 0.0].repeat(3))
+    });
+    check(&[table.clone(), f.clone()], || outer_products(&table, &f));
     let residuals = [0.7, -0.1, -0.4, -0.2].repeat(6);
     check(&[f.clone(), table.clone()], || {
         conditional_score(&f, &table, residuals.clone(), vec![0.5, 0.2, 0.3])

@@ -9,7 +9,7 @@ use candle_core::{CpuStorage, Device, Layout, Result, Shape, Storage, Tensor, Va
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
-use crate::export::Weights;
+use crate::export::{Entries, Weights};
 
 mod bag;
 mod conditional;
@@ -20,6 +20,7 @@ pub(crate) mod gradients;
 mod loss;
 mod matmul;
 mod optimiser;
+mod outer;
 mod quantiser;
 mod sound;
 
@@ -27,8 +28,9 @@ pub(crate) use bag::Bag;
 pub(crate) use conditional::conditional_score;
 pub(crate) use conv::ConvNet;
 pub(crate) use dense::{Dense, Mlp};
-pub(crate) use loss::{cross_entropy, log_softmax, softmax};
+pub(crate) use loss::{cross_entropies, cross_entropy, log_softmax, softmax};
 pub(crate) use optimiser::AdamW;
+pub(crate) use outer::outer_products;
 pub(crate) use quantiser::{quantise, saturation};
 pub(crate) use sound::SoundNet;
 
@@ -52,7 +54,7 @@ pub(crate) fn values(tensor: &Tensor) -> Result<Vec<f32>> {
 /// The numbers of a matrix, for export.
 pub(crate) fn frozen(matrix: &Tensor) -> Result<Weights> {
     let (rows, columns) = matrix.dims2()?;
-    Ok(Weights { rows, columns, values: values(matrix)? })
+    Ok(Weights { rows, columns, entries: Entries::Floats(values(matrix)?) })
 }
 
 /// Weights drawn from a normal distribution.

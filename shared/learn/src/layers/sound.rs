@@ -143,6 +143,10 @@ impl SoundNet {
         Ok(Self { frames, convolutions, out: Dense::new(rng, summary, outputs, Activation::Relu)? })
     }
 
+    pub(crate) fn outputs(&self) -> usize {
+        self.out.outputs()
+    }
+
     pub(crate) fn inputs(&self) -> usize {
         self.frames * BANDS
     }

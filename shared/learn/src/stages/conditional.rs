@@ -8,7 +8,7 @@
 
 use candle_core::Tensor;
 use rayon::prelude::*;
-use sidewire_model::{Bits, Graphs};
+use sidewire_model::Bits;
 
 use super::{
     classifier::Classifier,
@@ -23,7 +23,7 @@ use crate::{
     data::Rows,
     error::Result,
     export::{Layer, LinearHead},
-    extractors::{Batch, Tower, in_chunks},
+    extractors::{Batch, Shape, Tower, in_chunks},
     layers::{Dense, Pass, Rng, conditional_score, quantise, saturation, tensor, values},
     linear::{Matrix, correlations, matrix},
 };
@@ -76,17 +76,20 @@ fn prefix_weights(k: usize) -> Vec<f32> {
 }
 
 impl ConditionalModes {
+    /// `shape` is f's.
     pub(crate) fn train(
         study: &Study,
         discriminator: &Classifier,
+        shape: Shape,
         bits: Bits,
         purpose: Purpose,
     ) -> Result<Self> {
         let rng = &mut study.rng(Stream::HScore);
         let k = study.settings.k;
-        let shape = study.regularisation.shape;
         let table_width = study.outputs() * k;
-        let side_shape = shape
+        let side_shape = study
+            .regularisation
+            .shape
             .no_deeper_than(2)
             .no_wider_than((MOST_OUTPUT_WEIGHTS / table_width).max(NARROWEST));
         let mut modes = Self {
@@ -283,12 +286,13 @@ impl ConditionalModes {
         let table = Layer::Branches(vec![prior, self.deployed_g(study)?.export()?]);
         let features =
             |rows: &[usize]| Ok(f.infer(&[&study.x], rows)?.into_iter().map(f32::tanh).collect());
-        let graphs = Graphs {
-            edge: study.edge_graph(f.export()?.then(Layer::Tanh)),
+        Ok(Halves {
+            edge: study.edge_network(f.export()?.then(Layer::Tanh)),
             side: study.side_graph(table.into(), head.table_width()),
             head: head.with_side(),
             code_head: code_head::train(study, self.bits, features)?,
-        };
-        Ok(Halves { graphs, side_table_width: head.table_width(), bits: self.bits })
+            side_table_width: head.table_width(),
+            bits: self.bits,
+        })
     }
 }

@@ -1,16 +1,20 @@
 //! Trains the convolutional networks of X and S together, then makes them part of the fronts.
-//! Every later stage reads their outputs, computed once.
+//! Every later stage reads their outputs, computed once. Where X's do not fit in `--edge-size`,
+//! smaller ones are distilled from them.
 
 use rand::RngExt;
 
 use super::{
+    budget,
     descent::{Length, Stage, Step},
+    link::Coding,
     study::Study,
 };
 use crate::{
+    data::Rows,
     error::Result,
-    extractors::{Batch, Block, Convolutional, Image, Shape, Tower, in_chunks},
-    layers::{Dense, Pass, Rng},
+    extractors::{Batch, Block, Image, Shape, Tower, View, in_chunks},
+    layers::{Dense, Pass, Rng, values},
     settings::Settings,
 };
 
@@ -20,11 +24,18 @@ const FOR_SOUNDS: Length = Length::new(150.0, 9000..=12000);
 /// The weight in the loss of each image's own classifier.
 const OWN_WEIGHT: f64 = 0.25;
 
-pub(crate) fn train_and_freeze(study: &mut Study, rng: &mut Rng) -> Result<()> {
+/// `coding` is the one that needs the largest f.
+pub(crate) fn train_and_freeze(study: &mut Study, coding: Coding, rng: &mut Rng) -> Result<()> {
     if study.x.images.is_empty() && study.side.images.is_empty() {
         return Ok(());
     }
-    let tower = train(study, rng)?;
+    let full = train(study, study.regularisation.shape, None, rng)?;
+    let small =
+        budget::smaller_convolutions(study, coding)?.map(|Shape { filters, summary, .. }| {
+            tracing::info!("distilling convolutions of {filters} filters");
+            train(study, Shape { filters, summary, ..study.regularisation.shape }, Some(&full), rng)
+        });
+    let small = small.transpose()?;
     // The convolutions have done most of the work, and take most of the edge graph.
     let shape = &mut study.regularisation.shape;
     if study.x.has_sounds() {
@@ -34,17 +45,25 @@ pub(crate) fn train_and_freeze(study: &mut Study, rng: &mut Rng) -> Result<()> {
     }
 
     let every_row: Vec<usize> = (0..study.data.rows.count()).collect();
-    for (position, view) in [&mut study.x, &mut study.side].into_iter().enumerate() {
-        let images = std::mem::take(&mut view.images);
-        for (net, Image { pixels, .. }) in tower.images(position).iter().zip(images) {
-            let values =
-                in_chunks(&every_row, |rows| net.forward(pixels.gather(rows), &mut Pass::Infer))?;
-            let network = pixels.network.then(net.export()?);
-            view.append(
-                Block { network, width: Convolutional::WIDTH, values },
-                &study.data.split.train,
-            );
-        }
+    let train = &study.data.split.train;
+    freeze(&mut study.x, small.as_ref().unwrap_or(&full), 0, &every_row, train)?;
+    freeze(&mut study.side, &full, 1, &every_row, train)
+}
+
+/// Replaces the images of `view`, which `tower` reads at `position`, by their summaries.
+fn freeze(
+    view: &mut View,
+    tower: &Tower,
+    position: usize,
+    every_row: &[usize],
+    train: &Rows,
+) -> Result<()> {
+    let images = std::mem::take(&mut view.images);
+    for (net, Image { pixels, .. }) in tower.images(position).iter().zip(images) {
+        let values =
+            in_chunks(every_row, |rows| net.forward(pixels.gather(rows), &mut Pass::Infer))?;
+        let network = pixels.network.then(net.export()?);
+        view.append(Block { network, width: net.outputs(), values }, train);
     }
     Ok(())
 }
@@ -80,24 +99,36 @@ impl Examples {
     }
 }
 
-fn train(study: &Study, rng: &mut Rng) -> Result<Tower> {
+/// With a `teacher`, the targets are halfway between its answers and the truth.
+fn train(study: &Study, shape: Shape, teacher: Option<&Tower>, rng: &mut Rng) -> Result<Tower> {
     let views = [&study.x, &study.side];
     let has_sounds = study.x.has_sounds() || study.side.has_sounds();
     let target = &study.data.target;
-    let shape = Shape { depth: 1, ..study.regularisation.shape };
+    let shape = Shape { depth: 1, ..shape };
     let tower = Tower::new(rng, &views, study.train(), shape, target.outputs())?;
     // Each image also has a classifier of its own, so that it is of use without the other.
     let images = study.x.images.iter().chain(&study.side.images);
-    let own_heads = images.map(|_| Dense::linear(rng, Convolutional::WIDTH, target.outputs()));
+    let own_heads = images.map(|_| Dense::linear(rng, shape.summary, target.outputs()));
     let own_heads = own_heads.collect::<Result<Vec<_>, _>>()?;
 
+    // A small network has no units to spare.
+    let dropout =
+        (study.regularisation.dropout * if teacher.is_some() { 0.5 } else { 2.0 }).min(0.9);
     let loss = |Step { size, rng, .. }: Step<'_>| {
         let mut examples = Examples::draw(study, size, rng);
         if has_sounds {
             examples = examples.mixed(&Examples::draw(study, size, rng), rng);
         }
-        let Examples { inputs: [x, side], truth } = examples;
-        let pass = &mut Pass::Train { rng, dropout: (2.0 * study.regularisation.dropout).min(0.9) };
+        let Examples { inputs: [x, side], mut truth } = examples;
+        if let Some(teacher) = teacher {
+            let answers =
+                target.probabilities(values(&teacher.forward(&[&x, &side], &mut Pass::Infer)?)?);
+            truth
+                .iter_mut()
+                .zip(answers)
+                .for_each(|(truth, answer)| *truth = truth.midpoint(answer));
+        }
+        let pass = &mut Pass::Train { rng, dropout };
         let parts = tower.extract(&[&x, &side], pass)?;
 
         let mut loss = target.loss(&tower.combine(&parts, pass)?, truth.clone())?;

@@ -14,9 +14,12 @@ use crate::{
     target::Number,
 };
 
-/// The graphs of the device and of the cloud.
+/// The device's layers, and the other graphs of [`Graphs`].
 pub(crate) struct Halves {
-    pub(super) graphs: Graphs,
+    pub(super) edge: Network,
+    pub(super) side: Vec<u8>,
+    pub(super) head: Vec<u8>,
+    pub(super) code_head: Vec<u8>,
     pub(super) side_table_width: usize,
     pub(super) bits: Bits,
 }
@@ -39,11 +42,15 @@ pub(crate) struct Summary {
 }
 
 impl Study {
-    /// `edge.onnx`, where `f` follows the front of X.
-    pub(super) fn edge_graph(&self, f: Network) -> Vec<u8> {
+    /// From a raw row of X to the features, where `f` follows the front of X.
+    pub(super) fn edge_network(&self, f: Network) -> Network {
+        self.data.x.network.clone().then(self.x.front()).then(f)
+    }
+
+    /// `edge.onnx`.
+    pub(super) fn edge_graph(&self, network: &Network) -> Vec<u8> {
         let input = Port { name: "x", width: self.data.x.raw.width() };
-        let front = self.data.x.network.clone().then(self.x.front());
-        front.then(f).to_onnx(input, Port { name: "features", width: self.settings.k })
+        network.to_onnx(input, Port { name: "features", width: self.settings.k })
     }
 
     pub(super) fn side_port(&self) -> Port {
@@ -58,6 +65,13 @@ impl Study {
     /// `side.onnx`, where `table` follows the front of S.
     pub(super) fn side_graph(&self, table: Network, width: usize) -> Vec<u8> {
         self.side_front().then(table).to_onnx(self.side_port(), Port { name: "table", width })
+    }
+}
+
+impl Halves {
+    fn graphs(self, study: &Study) -> Graphs {
+        let Self { edge, side, head, code_head, .. } = self;
+        Graphs { edge: study.edge_graph(&edge), side, head, code_head }
     }
 }
 
@@ -96,7 +110,7 @@ impl Summary {
         details.x_extractors = extractor_names(&data.x.raw, study.has_backbone);
         details.side_extractors = extractor_names(&data.side.raw, false);
 
-        let bundle = Bundle::new(description.clone(), validated.graphs)?;
+        let bundle = Bundle::new(description.clone(), validated.graphs(study))?;
         let held_out = data.held_out_records.labelled();
         let mut deployed = Deployed::new(&bundle, &data.target, held_out, &study.runtime)?;
         let tails = deployed.calibrate_intervals()?;
@@ -118,10 +132,16 @@ impl Summary {
         Ok(Self { description, details })
     }
 
-    pub(crate) fn bundle(mut self, finished: Halves, spectrum: &Spectrum) -> Result<Bundle> {
+    pub(crate) fn bundle(
+        mut self,
+        study: &Study,
+        finished: Halves,
+        spectrum: &Spectrum,
+    ) -> Result<Bundle> {
         self.description.correlations.clone_from(&spectrum.correlations);
         self.description.training_sigmas.clone_from(&spectrum.training_sigmas);
         self.details.gains.clone_from(&spectrum.gains);
-        Ok(Bundle::with_details(self.description, self.details, finished.graphs)?)
+        let layers = finished.edge.stored()?;
+        Ok(Bundle::with_layers(self.description, self.details, finished.graphs(study), layers)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     export::Activation,
-    extractors::{Batch, Shape, View},
+    extractors::{Batch, EMBEDDING, SUMMARY, Shape, View},
     layers::Rng,
     settings::Settings,
 };
@@ -23,7 +23,15 @@ impl Regularisation {
         let Settings { width, depth, filters, dropout, noise, variation, bins, .. } = *settings;
         let bins = bins.unwrap_or(0);
         Self {
-            shape: Shape { width, depth, filters, bins, activation: Activation::Relu },
+            shape: Shape {
+                width,
+                depth,
+                filters,
+                bins,
+                embedding: EMBEDDING,
+                summary: SUMMARY,
+                activation: Activation::Relu,
+            },
             noise: noise.unwrap_or(0.0),
             variation: variation.unwrap_or(0.0),
             dropout,

@@ -34,6 +34,7 @@ pub(crate) enum Stream {
     HScoreLastSteps,
     DiscriminatorLastSteps,
     Baseline,
+    Design,
 }
 
 /// A model before and after its last steps, which also use the held-out rows.
@@ -62,6 +63,8 @@ pub(crate) struct Study {
     pub(crate) checked: Rows,
     /// Holds the truth of `checked`.
     pub(crate) calibrator: Calibrator,
+    /// The most bytes that `edge.onnx` may take.
+    pub(crate) edge_size: Option<usize>,
     pub(crate) has_backbone: bool,
     /// A backbone can be slow under tract. Without one, tract keeps a seed's bundle the same
     /// everywhere.
@@ -102,6 +105,7 @@ impl Study {
             regularisation: Regularisation::plain(settings),
             calibrator: data.calibrator(&checked),
             checked,
+            edge_size: None,
             has_backbone: pretrained.is_some(),
             runtime: pretrained.map_or(Runtime::TRACT, |pretrained| pretrained.runtime.clone()),
             data,

@@ -4,7 +4,7 @@ use super::{
     method::SweepMethod,
     results::{Mean, Point},
 };
-use crate::evaluate::good_enough;
+use crate::evaluate::{counted, good_enough};
 
 pub(super) struct Advice<'a> {
     pub(super) text: String,
@@ -42,7 +42,20 @@ pub(super) fn recommend<'a>(means: &'a [Mean<'a>]) -> Advice<'a> {
         )
     } else {
         let best = ours().chain(raw).map(Mean::score).fold(f64::MIN, f64::max);
-        what_it_reaches(chosen, side_only.map(Mean::score), best)
+        let mut text = what_it_reaches(chosen, side_only.map(Mean::score), best);
+        let shortest = ours()
+            .filter(|mean| mean.validation() >= enough)
+            .min_by_key(|mean| mean.point().code_bits);
+        if let Some(shortest) =
+            shortest.filter(|mean| mean.point().code_bits < chosen.point().code_bits)
+        {
+            let length = shortest.point().code_bits;
+            text += &format!(
+                " The shortest code that is about as good reaches {}: train it with --code-bits {length}.",
+                words(shortest)
+            );
+        }
+        text
     };
 
     if let Some(raw) = raw {
@@ -80,9 +93,9 @@ fn what_it_reaches(chosen: &Mean<'_>, floor: Option<f64>, best: f64) -> String {
     let size = if bytes == 1 { "1 byte keeps".to_owned() } else { format!("{bytes} bytes keep") };
     let share = 100.0 * (chosen.score() - floor) / (best - floor);
     format!(
-        "{size} {share:.0}% of the gain over S alone: {reached} against {}, with {k} features of \
-         {bits} bits.",
-        measure.text(floor)
+        "{size} {share:.0}% of the gain over S alone: {reached} against {}, with {k} features of {}.",
+        measure.text(floor),
+        counted(bits as usize, "bit")
     )
 }
 
@@ -101,6 +114,7 @@ mod tests {
             seed: 0,
             k: 2 * bytes,
             bits: 4,
+            code_bits: 8 * bytes,
             bytes,
             compressed_bytes: None,
             validation,

@@ -184,6 +184,14 @@ impl Baselines {
     }
 }
 
+/// The length of the device's label, or of its estimate of a number.
+pub(super) fn label_bits(study: &Study) -> usize {
+    match study.data.target.number {
+        Some(_) => 8,
+        None => study.outputs().next_power_of_two().ilog2() as usize,
+    }
+}
+
 /// ln P(y), which P(y|x) and P(y|s) would otherwise both count.
 fn log_shares(study: &Study, rows: &Rows) -> Vec<f32> {
     let mut counts = vec![1.0; study.outputs()];

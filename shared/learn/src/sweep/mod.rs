@@ -45,6 +45,8 @@ pub struct Sweep {
     pub methods: Vec<SweepMethod>,
     /// The bit widths.
     pub bits: Vec<Bits>,
+    /// Whether `refined` is also trained with features of one bit, which gives a rung at every bit.
+    pub starts_at_one_bit: bool,
     /// The seeds.
     pub seeds: Vec<u64>,
     /// The rungs to report. None means all.
@@ -70,13 +72,15 @@ struct Workplace<'a> {
 }
 
 impl Sweep {
-    /// Every method that suits the target, at every rung, with the recipe's own bits and seed.
+    /// Every method that suits the target, at every rung, from one bit on, with the recipe's own
+    /// bits and seed.
     pub fn new(recipe: Recipe) -> Self {
         let mut methods = SweepMethod::value_variants().to_vec();
         methods.retain(|&method| !recipe.is_numeric || method != SweepMethod::Posterior);
         Self {
             methods,
             bits: vec![recipe.settings.bits],
+            starts_at_one_bit: true,
             seeds: vec![recipe.settings.seed],
             ks: Vec::new(),
             recipe,
@@ -93,7 +97,7 @@ impl Sweep {
         out: &Path,
     ) -> Result<Summary> {
         self.check()?;
-        let backbone = open_backbone(&self.recipe.settings)?;
+        let backbone = open_backbone(&self.recipe)?;
         let folder = Folder::claim(out, TRIALS)?;
         let workplace = Workplace {
             task,
@@ -124,6 +128,10 @@ impl Sweep {
             let cause = "the method `posterior` is for classes. For a number, `label` is the device's own estimate";
             return Err(Error::Setting(cause.into()));
         }
+        if self.recipe.code_bits.is_some() || self.recipe.edge_size.is_some() {
+            let cause = "code-bits and edge-size are settings of `train`. A sweep covers every rung, at full size";
+            return Err(Error::Setting(cause.into()));
+        }
         if self.methods.is_empty() || self.bits.is_empty() || self.seeds.is_empty() {
             return Err(Error::Setting("a sweep needs a method, a bit width and a seed".into()));
         }
@@ -146,7 +154,7 @@ impl Sweep {
             return Ok(all);
         }
         tracing::info!("seed {seed}: preparing");
-        let trials = Trials::new(Pipeline::new(data, &recipe.settings, pretrained)?);
+        let trials = Trials::new(Pipeline::new(data, &recipe, pretrained)?);
         let run = |Wanted { method, bits, name }| {
             if let Some(trial) = kept(&name) {
                 tracing::info!("{name}: kept from an earlier run");
@@ -160,12 +168,22 @@ impl Sweep {
         wanted.into_iter().map(run).collect()
     }
 
+    /// The bits for each feature that `method` is trained with.
+    fn widths(&self, method: SweepMethod) -> Vec<Bits> {
+        let mut widths = self.bits.clone();
+        if self.starts_at_one_bit && method == SweepMethod::Refined && !widths.contains(&Bits::ONE)
+        {
+            widths.push(Bits::ONE);
+        }
+        widths
+    }
+
     fn wanted(&self, seed: u64) -> Vec<Wanted> {
         let mut wanted = Vec::new();
         for &method in &self.methods {
             if method.sends_features() {
                 let name = |bits| format!("{}-{bits}-bits-seed-{seed}", method.name());
-                wanted.extend(self.bits.iter().map(|&bits| Wanted {
+                wanted.extend(self.widths(method).into_iter().map(|bits| Wanted {
                     method,
                     bits,
                     name: name(bits),
@@ -202,7 +220,7 @@ fn write(workplace: &Workplace<'_>, trials: &[Trial], meter: Meter<'_>) -> Resul
         trials[0].held_out
     );
     folder.write_csv("results.csv", &tables::results(&means, meter))?;
-    folder.write("accuracy.svg", report::score_plot(&means, Across::Bytes).svg()?)?;
+    folder.write("accuracy.svg", report::score_plot(&means, Across::Bits).svg()?)?;
     folder.write_report(&Report {
         title: match means[0].measure() {
             Measure::Accuracy => "Bandwidth against accuracy",
@@ -239,7 +257,7 @@ pub fn sweep(
 ) -> Result<Summary> {
     let Plan { methods, bits, seeds, ks } = plan.clone();
     let methods = methods.into_iter().map(SweepMethod::from).collect();
-    Sweep { recipe: settings.clone().into(), methods, bits, seeds, ks }
+    Sweep { recipe: settings.clone().into(), methods, bits, starts_at_one_bit: false, seeds, ks }
         .run(task, test, runtime, meter, out)
 }
 
@@ -249,10 +267,11 @@ pub fn train_beside_x_alone(
     test: &Table,
     settings: &Settings,
 ) -> Result<(Bundle, f64)> {
-    let backbone = open_backbone(settings)?;
-    let data = Dataset::new(task, Some(test), &settings.clone().into(), backbone.as_deref())?;
+    let recipe = &Recipe::from(settings.clone());
+    let backbone = open_backbone(recipe)?;
+    let data = Dataset::new(task, Some(test), recipe, backbone.as_deref())?;
     let runtime = &Runtime::TRACT;
     let pretrained = backbone.as_ref().map(|backbone| Pretrained { backbone, runtime });
-    let trials = Trials::new(Pipeline::new(data, settings, pretrained)?);
+    let trials = Trials::new(Pipeline::new(data, recipe, pretrained)?);
     Ok((trials.refined(settings.bits)?, trials.x_only_accuracy()?))
 }

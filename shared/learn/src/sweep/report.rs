@@ -15,47 +15,47 @@ use crate::{
 /// What the score is plotted against.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Across {
-    Bytes,
     Bits,
     Features,
 }
 
 pub(super) fn score_plot(means: &[Mean<'_>], across: Across) -> Plot {
     let measure = means[0].measure();
-    let of_features =
-        || means.iter().map(Mean::point).filter(|point| point.method.sends_features());
-    let several_widths = of_features().any(|point| point.bits != means[0].point().bits);
-    let name = |&Point { method, bits, bytes, .. }: &Point| match method {
+    let has_several_widths = |point: &Point| {
+        means
+            .iter()
+            .map(Mean::point)
+            .any(|other| other.method == point.method && other.bits != point.bits)
+    };
+    let name = |point @ &Point { method, bits, bytes, .. }: &Point| match method {
         SweepMethod::Raw => format!("raw upload, {bytes} B"),
         SweepMethod::SideOnly => "S alone".to_owned(),
         SweepMethod::XOnly => "X alone".to_owned(),
         SweepMethod::Label if measure == Measure::Rmse => "device's estimate".to_owned(),
         SweepMethod::Label => "device's label".to_owned(),
         SweepMethod::Posterior => "device's posterior".to_owned(),
-        _ if several_widths => format!("{}, {bits} bits", method.name()),
+        _ if has_several_widths(point) => format!("{}, {bits}-bit features", method.name()),
         _ => method.name(),
     };
     let position = |mean: &Mean<'_>| match across {
-        Across::Bytes => (mean.point().bytes.max(1) as f64).log2(),
-        Across::Bits => (mean.point().k as f64 * f64::from(mean.point().bits)).max(1.0).log2(),
+        Across::Bits => (mean.point().code_bits.max(1) as f64).log2(),
         Across::Features => mean.point().k as f64,
     };
     let series = |line: &[Mean<'_>]| {
         let first = line[0].point();
-        // Of the rungs that take the same bytes, the longest.
-        let rungs = line.chunk_by(|a, b| position(a) == position(b)).filter_map(<[_]>::last);
-        let mark = if first.method.has_rungs() { Mark::Path } else { Mark::Level };
+        let has_place = first.method.has_rungs()
+            || (first.method == SweepMethod::Label && across == Across::Bits);
+        let mark = if has_place { Mark::Path } else { Mark::Level };
         Series::new(
             name(first),
             mark,
-            rungs.map(|mean| (position(mean), measure.figure(mean.score()))),
+            line.iter().map(|mean| (position(mean), measure.figure(mean.score()))),
         )
     };
 
     let line_of = |mean: &Mean<'_>| (mean.point().method, mean.point().bits);
     let lines = means.chunk_by(|a, b| line_of(a) == line_of(b)).map(series).collect();
     let x_title = match across {
-        Across::Bytes => "payload bytes a sample",
         Across::Bits => "payload bits a sample",
         Across::Features => "k, features sent",
     };
@@ -131,15 +131,15 @@ pub(super) fn sections(
     advice: &Advice<'_>,
     overview: TextTable,
 ) -> Result<Vec<Section>> {
-    let one_size = "Dashed lines have one size: all of X, the device's answer, or nothing.";
+    let one_size =
+        "The device's answer stands at its own length. Dashed lines send all of X, or nothing.";
     let prefixes = "One model serves every k: a shorter code is a prefix of a longer one.";
     let [size_title, k_title] = match means[0].measure() {
-        Measure::Accuracy => ["Accuracy against bytes", "Accuracy against k"],
+        Measure::Accuracy => ["Accuracy against bits", "Accuracy against k"],
         Measure::Rmse => ["Error against bits", "Error against k"],
     };
-    let size = if means[0].measure() == Measure::Rmse { Across::Bits } else { Across::Bytes };
     let mut sections = vec![
-        Section::plot(size_title, one_size, &score_plot(means, size))?,
+        Section::plot(size_title, one_size, &score_plot(means, Across::Bits))?,
         Section::plot(k_title, prefixes, &score_plot(means, Across::Features))?,
     ];
     sections.extend(spectrum(trials)?);

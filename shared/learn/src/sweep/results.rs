@@ -15,6 +15,8 @@ pub(super) struct Point {
     pub(super) seed: u64,
     pub(super) k: usize,
     pub(super) bits: u32,
+    /// The length of what is sent, and the whole bytes that hold it.
+    pub(super) code_bits: usize,
     pub(super) bytes: usize,
     /// For the raw upload, the bytes a sample when all test rows are compressed together.
     pub(super) compressed_bytes: Option<f64>,

@@ -15,11 +15,11 @@ pub(super) fn results(means: &[Mean<'_>], meter: Meter<'_>) -> TextTable {
     let header = match means[0].measure() {
         Measure::Accuracy => {
             "method seed k bits bytes socket_bytes accuracy accuracy_low accuracy_high \
-             macro_f1 log_loss ece socket_bytes_single samples validation_accuracy compressed_bytes"
+             macro_f1 log_loss ece socket_bytes_single samples validation_accuracy compressed_bytes code_bits"
         }
         Measure::Rmse => {
             "method seed k bits bytes socket_bytes rmse rmse_low rmse_high \
-             mae coverage interval_width socket_bytes_single samples validation_rmse compressed_bytes"
+             mae coverage interval_width socket_bytes_single samples validation_rmse compressed_bytes code_bits"
         }
     };
     let rounded = |figure: f64| (figure as f32).to_string();
@@ -45,6 +45,7 @@ pub(super) fn results(means: &[Mean<'_>], meter: Meter<'_>) -> TextTable {
         cells.extend(counts.map(|count| count.to_string()));
         cells.extend(figures.into_iter().map(rounded));
         cells.push(point.compressed_bytes.map(rounded).unwrap_or_default());
+        cells.push(point.code_bits.to_string());
         cells
     };
     TextTable::new(header.split(' '), means.iter().flat_map(Mean::seeds).map(row))
@@ -63,11 +64,12 @@ pub(super) fn overview(means: &[Mean<'_>], meter: Meter<'_>) -> TextTable {
     let measure = means[0].measure();
     let is_shown = |mean: &&Mean<'_>| means.len() <= 40 || mean.point().k.count_ones() <= 1;
     let row = |mean: &Mean<'_>| {
-        let Point { method, k, bits, bytes, .. } = *mean.point();
+        let Point { method, k, bits, code_bits, bytes, .. } = *mean.point();
         let [batched, _] = meter(bytes);
         let mut cells = vec![
             method.name(),
             if method.has_rungs() { format!("{k} x {bits}") } else { String::new() },
+            code_bits.to_string(),
             bytes.to_string(),
             format!("{batched:.1}"),
             measure.cell(mean.validation()),
@@ -84,7 +86,7 @@ pub(super) fn overview(means: &[Mean<'_>], meter: Meter<'_>) -> TextTable {
         Measure::Accuracy => ["validation, %", "test, %", "macro-F1", "log loss", "ECE"],
         Measure::Rmse => ["validation RMSE", "test RMSE", "MAE", "coverage", "interval width"],
     };
-    let header = ["method", "k x bits", "bytes", "socket"].into_iter().chain(figures);
+    let header = ["method", "k x bits", "bits", "bytes", "socket"].into_iter().chain(figures);
     TextTable::new(header, means.iter().filter(is_shown).map(row))
 }
 

@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use sidewire_model::{Bits, Bundle};
 
 use super::{
-    baselines::{Answers, Baselines, Entry, once},
+    baselines::{Answers, Baselines, Entry, label_bits, once},
     method::SweepMethod,
     raw_size::{compressed_bytes, raw_bytes},
     results::{Point, Trial},
@@ -19,7 +19,8 @@ use crate::{
     linear::{Centred, Matrix, to_tensor},
     pipeline::Pipeline,
     stages::{
-        ConditionalModes, Fitting, Purpose, Spectrum, Stream, Student, Study, Teacher, Trained,
+        Coding, ConditionalModes, Fitting, Purpose, Spectrum, Stream, Student, Study, Teacher,
+        Trained,
     },
 };
 
@@ -47,7 +48,7 @@ impl Trials {
     }
 
     pub(super) fn refined(&self, bits: Bits) -> Result<Bundle> {
-        self.pipeline.refined(self.teacher()?, bits)
+        self.pipeline.refined(self.teacher()?, &[Coding::new(self.study().settings.k, bits, None)])
     }
 
     pub(super) fn x_only_accuracy(&self) -> Result<f64> {
@@ -58,10 +59,15 @@ impl Trials {
         let Self { pipeline, baselines, .. } = self;
         let study = self.study();
         let with_head = |f, fitting| {
-            pipeline.through_link(f, fitting, self.teacher()?, bits, &Spectrum::default())
+            let coding = match fitting {
+                Fitting::BothHalves => Coding::new(study.settings.k, bits, None),
+                _ => Coding::plain(study.settings.k, bits),
+            };
+            pipeline.through_link(f, fitting, self.teacher()?, coding, &Spectrum::default())
         };
-        let single =
-            |bytes, answers: &Answers| Ok(self.trial(vec![self.point(method, bytes, answers)]));
+        let single = |code_bits, answers: &Answers| {
+            Ok(self.trial(vec![self.point(method, code_bits, answers)]))
+        };
         let bundle = match method {
             SweepMethod::Refined => self.refined(bits)?,
             SweepMethod::EndToEnd => with_head(self.random_f()?, Fitting::BothHalves)?,
@@ -71,12 +77,10 @@ impl Trials {
             SweepMethod::SideBlind => with_head(self.side_blind_f(bits)?, Fitting::CloudHalf)?,
             SweepMethod::Pca => with_head(self.principal_components()?, Fitting::CloudHalf)?,
             SweepMethod::Posterior => return self.posterior(),
-            SweepMethod::Label => {
-                return single(1 + usize::from(study.outputs() > 256), &baselines.label(study)?);
-            }
+            SweepMethod::Label => return single(label_bits(study), &baselines.label(study)?),
             SweepMethod::Raw => {
                 let point =
-                    self.point(method, raw_bytes(&study.data.x.raw), &baselines.raw(study)?);
+                    self.point(method, 8 * raw_bytes(&study.data.x.raw), &baselines.raw(study)?);
                 let compressed_bytes = Some(compressed_bytes(&study.data)?);
                 return Ok(self.trial(vec![Point { compressed_bytes, ..point }]));
             }
@@ -96,7 +100,7 @@ impl Trials {
         }
     }
 
-    fn point(&self, method: SweepMethod, bytes: usize, answers: &Answers) -> Point {
+    fn point(&self, method: SweepMethod, code_bits: usize, answers: &Answers) -> Point {
         let study = self.study();
         let held_out = answers.on_held_out_rows(study);
         Point {
@@ -104,7 +108,8 @@ impl Trials {
             seed: study.settings.seed,
             k: 0,
             bits: 0,
-            bytes,
+            code_bits,
+            bytes: code_bits.div_ceil(8),
             compressed_bytes: None,
             validation: held_out.score(),
             validation_margin: held_out.margin(),
@@ -117,7 +122,7 @@ impl Trials {
         let entry = Entry::for_classes(study.outputs());
         let point = |k: usize| {
             let answers = self.baselines.posterior(study, k)?;
-            let point = self.point(SweepMethod::Posterior, k * entry.bytes, &answers);
+            let point = self.point(SweepMethod::Posterior, 8 * k * entry.bytes, &answers);
             Ok(Point { k, bits: 8 * entry.bytes as u32, ..point })
         };
         let entries = 1..=MOST_ENTRIES.min(study.outputs() - 1);
@@ -137,6 +142,7 @@ impl Trials {
                 seed: study.settings.seed,
                 k,
                 bits: manifest.quantiser.bits.into(),
+                code_bits: manifest.quantiser.bits.code_bits(k),
                 bytes,
                 compressed_bytes: None,
                 validation: score,
@@ -166,13 +172,15 @@ impl Trials {
 
     fn h_score_f(&self, bits: Bits) -> Result<Tower> {
         let discriminator = &self.pipeline.discriminator.validated;
-        ConditionalModes::train(self.study(), discriminator, bits, Purpose::Rule)?.f()
+        let shape = self.study().regularisation.shape;
+        ConditionalModes::train(self.study(), discriminator, shape, bits, Purpose::Rule)?.f()
     }
 
     fn side_blind_f(&self, bits: Bits) -> Result<Tower> {
         let study = self.study();
         let rng = &mut study.rng(Stream::SideBlind);
-        let student = Student::new(study, self.random_f()?, bits, rng)?;
+        let student =
+            Student::new(study, self.random_f()?, Coding::plain(study.settings.k, bits), rng)?;
         student.train(study, &self.teacher()?.validated, Fitting::WithoutSide, rng)?;
         Ok(student.f)
     }

@@ -21,7 +21,7 @@ impl Student {
         let rows = &study.checked.indices;
         let from_side = discriminator.logits(study, rows)?;
         let mut calibration = Vec::new();
-        for rungs in (1..=self.k()).collect::<Vec<_>>().chunks(RUNGS_AT_ONCE) {
+        for rungs in (1..=self.coding.k).collect::<Vec<_>>().chunks(RUNGS_AT_ONCE) {
             for Logits { with_side, without_side } in self.logits(study, rows, rungs)? {
                 let terms: [&[f32]; 3] = [&from_side, &without_side, &with_side];
                 let [prior, code, joint] = study.calibrator.blend(terms, [0.0, 0.0, 1.0]);

@@ -1,10 +1,8 @@
 //! Trains the student through the quantiser, on a random prefix for each row.
 
 use candle_core::Tensor;
-use rand::RngExt;
-use sidewire_model::Bits;
 
-use super::{examples::Examples, student::Student};
+use super::{examples::Examples, student::Student, symbols::temperature};
 use crate::{
     data::Rows,
     error::Result,
@@ -35,20 +33,7 @@ impl Student {
     pub(crate) const LENGTH: Length = Length::new(160.0, 400..=6000);
     pub(crate) const LAST_STEPS: Length = Length::new(50.0, 100..=2000);
 
-    /// The rungs of one and two bytes, which matter most.
-    fn short_rungs(&self) -> [usize; 2] {
-        let bits = if self.bits.cells().is_some() { self.bits } else { Bits::default() };
-        [1, 2].map(|bytes| bits.features_in(bytes).clamp(1, self.k()))
-    }
-
-    fn draw_rung(&self, rng: &mut Rng) -> usize {
-        let [one_byte, two_bytes] = self.short_rungs();
-        match rng.random_range(0..20) {
-            0..9 => one_byte,
-            9..14 => two_bytes,
-            _ => rng.random_range(1..=self.k()),
-        }
-    }
+    const TRIAL: Length = Length::new(30.0, 300..=1200);
 
     /// Trains on the training rows, until the held-out ones stop it.
     pub(crate) fn train(
@@ -58,16 +43,29 @@ impl Student {
         fitting: Fitting,
         rng: &mut Rng,
     ) -> Result<()> {
-        let check = || {
-            let rungs = self.logits(study, &study.checked.indices, &self.short_rungs())?;
-            let losses = rungs.iter().map(|logits| match fitting {
-                Fitting::WithoutSide => study.calibrator.tempered_loss(&logits.without_side),
-                _ => study.calibrator.tempered_loss(&logits.with_side),
-            });
-            Ok(losses.sum::<f64>() / rungs.len() as f64)
-        };
-        let run = Run { student: self, study, teacher, fitting, rows: study.train() };
-        run.descend(study.stage("both halves, through the link", Self::LENGTH), rng, Some(&check))
+        let check = || self.held_out_loss(study, fitting);
+        let run =
+            Run { student: self, study, teacher, fitting, rows: study.train(), is_first: true };
+        let stage = study.stage("both halves, through the link", Self::LENGTH);
+        run.descend(stage, rng, Some(&check))
+    }
+
+    /// Trains briefly, and gives the loss on the held-out rows.
+    pub(crate) fn try_out(&self, study: &Study, teacher: &Teacher, rng: &mut Rng) -> Result<f64> {
+        let fitting = Fitting::BothHalves;
+        let run =
+            Run { student: self, study, teacher, fitting, rows: study.train(), is_first: true };
+        run.descend(study.stage("trying a design", Self::TRIAL), rng, None)?;
+        self.held_out_loss(study, fitting)
+    }
+
+    fn held_out_loss(&self, study: &Study, fitting: Fitting) -> Result<f64> {
+        let rungs = self.logits(study, &study.checked.indices, &self.coding.judged_rungs())?;
+        let losses = rungs.iter().map(|logits| match fitting {
+            Fitting::WithoutSide => study.calibrator.tempered_loss(&logits.without_side),
+            _ => study.calibrator.tempered_loss(&logits.with_side),
+        });
+        Ok(losses.sum::<f64>() / rungs.len() as f64)
     }
 
     /// Goes on briefly with the held-out rows included, if the split allows it.
@@ -80,7 +78,8 @@ impl Student {
     ) -> Result<()> {
         let Some(rows) = &study.data.split.all else { return Ok(()) };
         let stage = study.stage("both halves, on all rows", Self::LAST_STEPS).gentle();
-        Run { student: self, study, teacher, fitting, rows }.descend(stage, rng, None)
+        Run { student: self, study, teacher, fitting, rows, is_first: false }
+            .descend(stage, rng, None)
     }
 }
 
@@ -91,6 +90,8 @@ struct Run<'a> {
     teacher: &'a Teacher,
     fitting: Fitting,
     rows: &'a Rows,
+    /// Whether the symbols have yet to settle.
+    is_first: bool,
 }
 
 impl Run<'_> {
@@ -103,27 +104,39 @@ impl Run<'_> {
     }
 
     fn loss(&self, Step { size, rng, progress }: Step<'_>) -> Result<Tensor> {
-        let Self { student, study, teacher, fitting, rows } = *self;
+        let Self { student, study, teacher, fitting, rows, is_first } = *self;
+        let coding = student.coding;
         let Examples { x, side, targets } = Examples::draw(study, teacher, rows, size, rng)?;
         let dropout = study.regularisation.dropout * DROPOUT_SHARE;
-        let features = match fitting {
+        let outputs = match fitting {
             Fitting::CloudHalf => student.f.forward(&[&x], &mut Pass::Infer)?.detach(),
             _ => student.f.forward(&[&x], &mut Pass::Train { rng, dropout })?,
         };
         let table = student.side.forward(&[&side], &mut Pass::Train { rng, dropout })?;
 
         let noise = (progress < SOFT_STEPS).then_some(&mut *rng);
-        let received = quantise(&features.tanh()?, student.bits, noise)?;
-        let rungs: Vec<usize> = (0..size).map(|_| student.draw_rung(rng)).collect();
+        let received = quantise(&coding.features(&outputs)?, coding.bits, noise)?;
+        let rungs: Vec<usize> = (0..size).map(|_| coding.draw_rung(rng)).collect();
         let logits = student.head(&received, &rungs, &table)?;
+        let saturation = saturation(&outputs.narrow(1, coding.symbols(), coding.rounded())?)?;
 
-        let without_side = study.data.target.loss(&logits.without_side, targets.without_side)?;
+        let target = &study.data.target;
+        let without_side = target.loss(&logits.without_side, targets.without_side.clone())?;
         if fitting == Fitting::WithoutSide {
-            return Ok((without_side + saturation(&features)?)?);
+            return Ok((without_side + saturation)?);
         }
-        let with_side = study.data.target.loss(&logits.with_side, targets.with_side)?;
+        let with_side = target.loss(&logits.with_side, targets.with_side.clone())?;
         // Where the teacher trusts the product of X alone and S alone, so will the calibration.
-        let weight = 0.1 + teacher.product_share().powi(2);
-        Ok((with_side + without_side * f64::from(weight) + saturation(&features)?)?)
+        let weight = f64::from(0.1 + teacher.product_share().powi(2));
+        let of_rungs = (with_side + without_side * weight + saturation)?;
+        if coding.symbol_bits == 0 {
+            return Ok(of_rungs);
+        }
+
+        let scores = outputs.narrow(1, 0, coding.symbols())?;
+        let temperature = temperature(if is_first { progress } else { 1.0 });
+        let of_symbol = student.symbol_loss(&scores, &table, &targets, weight, temperature)?;
+        let symbol_share = if coding.is_for_symbol() { 0.8 } else { 0.4 };
+        Ok((of_symbol * symbol_share + (of_rungs * (1.0 - symbol_share))?)?)
     }
 }

@@ -9,11 +9,14 @@
 //! rung on held-out rows. Everything that depends on S is one table, which the cloud caches.
 
 mod calibration;
+mod coding;
 mod examples;
 mod fit;
 mod student;
+mod symbols;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use coding::Coding;
 pub(crate) use fit::Fitting;
 pub(crate) use student::Student;

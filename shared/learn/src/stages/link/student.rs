@@ -1,8 +1,8 @@
 //! The networks of the refined rule.
 
 use candle_core::{Tensor, Var};
-use sidewire_model::{Bits, Graphs};
 
+use super::coding::Coding;
 use crate::{
     error::Result,
     export::{Activation, Layer, RefinedHead, RungWeights},
@@ -20,37 +20,48 @@ pub(super) struct Logits<T> {
 }
 
 pub(crate) struct Student {
-    /// X to the k features, before tanh.
+    /// X to the outputs of the coding.
     pub(crate) f: Tower,
-    lift: Mlp,
+    pub(super) lift: Mlp,
     /// g0.
-    alone: Dense,
+    pub(super) alone: Dense,
     /// w.
-    joint: Dense,
+    pub(super) joint: Dense,
     /// S to [gate, d].
     pub(super) side: Tower,
-    pub(super) bits: Bits,
+    pub(super) coding: Coding,
+}
+
+/// Replaces the first features of `f` by a score for each symbol, if the coding has one.
+fn with_symbol(f: Tower, coding: Coding, rng: &mut Rng) -> Result<Tower> {
+    if coding.symbol_bits == 0 {
+        return Ok(f);
+    }
+    let scores = Dense::linear(rng, f.out.weight.dim(0)?, coding.symbols())?;
+    let join = |scores: &Tensor, features: &Tensor| {
+        let axis = features.rank() - 1;
+        Tensor::cat(&[scores, &features.narrow(axis, coding.symbol_bits, coding.rounded())?], axis)
+    };
+    let weight = join(&scores.weight, &f.out.weight)?;
+    let bias = join(&scores.bias, &f.out.bias)?;
+    Ok(f.with_output(Dense::from_parts(&weight, &bias)?)?)
 }
 
 impl Student {
     /// `f` gives k features of about unit size.
-    pub(crate) fn new(study: &Study, f: Tower, bits: Bits, rng: &mut Rng) -> Result<Self> {
+    pub(crate) fn new(study: &Study, f: Tower, coding: Coding, rng: &mut Rng) -> Result<Self> {
         let lift = study.settings.lift;
         let classes = study.outputs();
         let shape = study.regularisation.shape;
         let side_shape = Shape { width: shape.width * 3 / 4, ..shape.no_deeper_than(2) };
         Ok(Self {
-            f,
+            f: with_symbol(f, coding, rng)?,
             lift: Mlp::new(rng, &[2 * study.settings.k, lift, lift], Activation::Relu)?,
             alone: Dense::linear(rng, lift, classes)?,
             joint: Dense::linear(rng, lift, classes)?,
             side: Tower::new(rng, &[&study.side], study.train(), side_shape, lift + classes)?,
-            bits,
+            coding,
         })
-    }
-
-    pub(super) fn k(&self) -> usize {
-        self.f.out.outputs()
     }
 
     /// Those of the lift, g0 and w.
@@ -67,7 +78,7 @@ impl Student {
     ) -> candle_core::Result<Logits<Tensor>> {
         let pass = &mut Pass::Infer;
         let flags =
-            rungs.iter().flat_map(|&rung| (0..self.k()).map(move |at| f32::from(at < rung)));
+            rungs.iter().flat_map(|&rung| (0..self.coding.k).map(move |at| f32::from(at < rung)));
         let flags = tensor(flags.collect(), received.shape())?;
         let lifted = self.lift.forward(&Tensor::cat(&[(received * &flags)?, flags], 1)?, pass)?;
 
@@ -87,8 +98,9 @@ impl Student {
         rows: &[usize],
         rungs: &[usize],
     ) -> Result<Vec<Logits<Vec<f32>>>> {
-        let features = tensor(self.f.infer(&[&study.x], rows)?, (rows.len(), self.k()))?;
-        let received = quantise(&features.tanh()?, self.bits, None)?;
+        let outputs =
+            tensor(self.f.infer(&[&study.x], rows)?, (rows.len(), self.coding.outputs()))?;
+        let received = quantise(&self.coding.features(&outputs)?, self.coding.bits, None)?;
         let table =
             tensor(self.side.infer(&[&study.side], rows)?, (rows.len(), self.side.out.outputs()))?;
         let at_rung = |&rung: &usize| {
@@ -118,12 +130,18 @@ impl Student {
         let one_on_the_gate = [vec![1.0; head.lift_width], vec![0.0; head.classes]].concat();
         let own = self.side.export()?.then(Layer::Shift(one_on_the_gate));
         let table = Layer::Branches(vec![own, discriminator.export()?]);
-        let graphs = Graphs {
-            edge: study.edge_graph(self.f.export()?.then(Layer::Tanh)),
+        let mut edge = study.edge_network(self.f.export()?.then(self.coding.export()));
+        // A code that is not quantised asks for precision.
+        if self.coding.bits.cells().is_some() || study.edge_size.is_some() {
+            edge = edge.with_byte_weights();
+        }
+        Ok(Halves {
+            edge,
             side: study.side_graph(table.into(), head.table_width()),
             head: head.with_side(),
             code_head: head.without_side(),
-        };
-        Ok(Halves { graphs, side_table_width: head.table_width(), bits: self.bits })
+            side_table_width: head.table_width(),
+            bits: self.coding.bits,
+        })
     }
 }

@@ -8,20 +8,22 @@ use sidewire_model::{
 };
 
 use super::{
+    coding::Coding,
     fit::Fitting,
     student::{Logits, Student},
+    symbols::SHORTER_WEIGHT,
 };
 use crate::{
     data::{Dataset, Task, Validation},
     export::RungWeights,
     extractors::Tower,
-    layers::{Rng, gradients, random, softmax},
+    layers::{Rng, cross_entropy, gradients, random, softmax, tensor},
     settings::Settings,
     stages::{
         convolutions, discriminator,
         halves::{Spectrum, Summary},
         study::Study,
-        teacher::Teacher,
+        teacher::{Targets, Teacher},
         tuning,
     },
     target::mix,
@@ -66,14 +68,14 @@ fn study() -> Study {
     };
     let data = Dataset::new(&task, None, &settings.clone().into(), None).unwrap();
     let mut study = Study::new(data, &settings, None).unwrap();
-    convolutions::train_and_freeze(&mut study, rng).unwrap();
+    convolutions::train_and_freeze(&mut study, Coding::plain(3, Bits::default()), rng).unwrap();
     tuning::choose_regularisation(&mut study, rng).unwrap();
     study
 }
 
 fn student(study: &Study, bits: Bits, rng: &mut Rng) -> Student {
     let f = Tower::new(rng, &[&study.x], study.train(), study.regularisation.shape, 3).unwrap();
-    Student::new(study, f, bits, rng).unwrap()
+    Student::new(study, f, Coding::new(3, bits, Some(2)), rng).unwrap()
 }
 
 fn assert_agree(found: &[f32], expected: &[f32]) {
@@ -95,7 +97,7 @@ fn candle_ort_and_tract_agree() {
     calibration[1] = RungWeights { prior: 0.3, code: 0.5, joint: 0.7, code_alone: 0.9 };
     let halves = || student.halves(&study, discriminator.best(), &calibration).unwrap();
     let summary = Summary::measure(&study, TrainingObjective::Refined, halves()).unwrap();
-    let bundle = summary.bundle(halves(), &Spectrum::default()).unwrap();
+    let bundle = summary.bundle(&study, halves(), &Spectrum::default()).unwrap();
 
     let rows: Vec<usize> = (0..200).collect();
     let features: Vec<f32> =
@@ -146,4 +148,30 @@ fn the_head_matches_finite_differences() {
         let logits = student.head(&features.tanh()?, &[1, 2, 3, 3], &table)?;
         Tensor::cat(&[logits.with_side, logits.without_side], 1)
     });
+}
+
+#[test]
+fn the_symbols_loss_is_the_heads_own_and_matches_finite_differences() {
+    let rng = &mut Rng::seed_from_u64(2);
+    let student = student(&study(), Bits::ONE, rng);
+    let table = random(rng, (4, 11), 1.0).unwrap();
+    let mut weights = student.head_weights();
+    weights.iter().for_each(|weights| weights.set(&(weights.as_tensor() + 0.05).unwrap()).unwrap());
+    let with_side = [0.2, 0.0, 0.8].repeat(4);
+    let targets = Targets { with_side: with_side.clone(), without_side: [0.5, 0.5, 0.0].repeat(4) };
+
+    // Every row is sure of the symbol 2, which is spelt 1 0.
+    let sure = tensor([0.0, 0.0, 99.0, 0.0].repeat(4), (4, 4)).unwrap();
+    let expected = student.symbol_loss(&sure, &table, &targets, 0.0, 0.0).unwrap();
+    let received = tensor([0.5, -0.5, 0.0].repeat(4), (4, 3)).unwrap();
+    let [one_bit, two_bits] = [1, 2].map(|rung| {
+        let logits = student.head(&received, &[rung; 4], &table).unwrap().with_side;
+        cross_entropy(&logits, with_side.clone()).unwrap().to_scalar::<f32>().unwrap()
+    });
+    let weighted = (SHORTER_WEIGHT * one_bit + two_bits) / (SHORTER_WEIGHT + 1.0);
+    assert_agree(&[expected.to_scalar().unwrap()], &[weighted]);
+
+    let scores = random(rng, (4, 4), 1.0).unwrap();
+    weights.extend([scores.clone(), table.clone()]);
+    gradients::check(&weights, || student.symbol_loss(&scores, &table, &targets, 0.3, 0.2));
 }

@@ -4,7 +4,7 @@
 //! score(y) = P(y|s) (1 + sum_{i <= k} f_i(x) g_i(s, y))                              (32)
 //! ```
 
-use sidewire_model::{Bits, Graphs};
+use sidewire_model::Bits;
 
 use super::modes::{FACTORS, PaperModes};
 use crate::{
@@ -66,12 +66,13 @@ impl PaperModes {
             labels: frozen(&self.label_factors()?)?,
             mix: frozen(&self.mix.weight)?,
         };
-        let graphs = Graphs {
-            edge: study.edge_graph(f.export()?),
+        Ok(Halves {
+            edge: study.edge_network(f.export()?),
             side: table.to_onnx(study.side_port()),
             head: head.with_side(),
             code_head: code_head::train(study, bits, |rows| Ok(f.infer(&[&study.x], rows)?))?,
-        };
-        Ok(Halves { graphs, side_table_width: head.table_width(), bits })
+            side_table_width: head.table_width(),
+            bits,
+        })
     }
 }

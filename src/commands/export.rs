@@ -1,0 +1,51 @@
+use std::path::PathBuf;
+
+use serde_json::json;
+use sidewire_learn::{CLibrary, COptions};
+use sidewire_model::{Bundle, Half};
+
+use crate::output;
+
+/// Write the device's half as C99, for a microcontroller or as an Arduino library
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sidewire export model --c firmware/sidewire")]
+pub(crate) struct Args {
+    /// The bundle
+    model: PathBuf,
+    /// Directory to write the C to
+    #[arg(long, value_name = "DIR")]
+    c: PathBuf,
+    /// The prefix of the files, functions and macros
+    #[arg(long, default_value = "sidewire")]
+    name: String,
+    /// Also answer on the device, without S, from the code's first so many bits [default: 8]
+    #[arg(long, value_name = "BITS", num_args = 0..=1, require_equals = true, default_missing_value = "8")]
+    offline: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let bundle = Bundle::open(&args.model, Half::Edge)?;
+    let mut options = COptions::default();
+    options.name = args.name;
+    options.offline_bits = args.offline;
+    let library = CLibrary::new(&bundle, &options)?;
+    library.save(&args.c)?;
+
+    let CLibrary { flash_bytes, ram_bytes, multiply_adds, .. } = library;
+    if args.json {
+        return output::json(&json!({
+            "files": library.files.iter().map(|(path, _)| path).collect::<Vec<_>>(),
+            "flash_bytes": flash_bytes,
+            "ram_bytes": ram_bytes,
+            "multiply_adds": multiply_adds,
+        }));
+    }
+    output::text(format_args!(
+        "{} says how to call it.\nIt takes {flash_bytes} bytes of flash besides its code, \
+         {ram_bytes} bytes of RAM, and {multiply_adds} multiply-adds a sample.",
+        args.c.join(format!("{}.h", options.name)).display()
+    ))
+}
