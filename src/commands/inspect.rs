@@ -126,6 +126,9 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
             summary["target"] = summary["label"].take();
             summary["knots"] = std::mem::replace(&mut summary["labels"], json!([]));
         }
+        if let Some(length) = details.code_bits {
+            summary["code_bits"] = length.into();
+        }
         if let Some(window) = &details.side_window {
             summary["side_window"] = window.length().into();
         }

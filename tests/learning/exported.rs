@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sidewire_data::{ReadOptions, Table};
 use sidewire_model::{Bundle, Decoder, Encoder, Half, Runtime};
 
-use crate::support::{LANDSAT, QUICK, ROOT, Scratch, assert_near, field, has};
+use crate::support::{LANDSAT, QUICK, ROOT, Scratch, assert_near, field, has, sound::whistle};
 
 const TOOLS: &str = "arm-none-eabi-gcc --version && qemu-system-arm --version && c++ --version";
 const STRICT: &str = "-pedantic -Wall -Wextra -Wconversion -Wshadow -Wdouble-promotion -Werror";
@@ -203,6 +203,9 @@ fn every_objective_and_width_of_feature_gives_the_edges_codes() {
         ["--code-bits 3 --bits 1", "--bits 3 --k 7", "--objective paper", "--objective conditional"]
     {
         let exported = Exported::trained(Scratch::new(), &format!("train.csv {LANDSAT} {flags}"));
+        let has_rung =
+            exported.scratch.read("c/sidewire.h").contains("#define SIDEWIRE_RUNG_BITS 3\n");
+        assert_eq!(has_rung, flags.contains("--code-bits 3"));
         exported.scratch.write_samples("some.csv", 500);
         exported.matches_the_edge("some.csv", &exported.samples("some.csv"), "");
     }
@@ -242,6 +245,8 @@ fn categories_sets_times_and_gaps_give_the_edges_codes_whatever_their_names() {
     let lines = exported.matches_the_edge("new.jsonl", &samples, "");
     assert_eq!(field(&lines[..5], "mark"), ["0", "1", "2", "2", "0"]);
     exported.survives_any_number(&samples, "");
+
+    exported.takes_what_it_states(6 << 10);
 
     // The device can make the first sample's tokens and time for itself.
     let printed = exported.call(
@@ -356,6 +361,28 @@ fn a_sound_gives_the_edges_codes_whole_or_in_pieces_and_with_any_offset() {
     exported.survives_any_number(&samples, "-DPIECES");
     exported.takes_what_it_states(12 << 10);
 
+    // Whole numbers are PCM, and a gap is silence.
+    let gappy = |number: usize| {
+        let present =
+            |(at, level): (usize, i16)| (at >= 100 && at % 50 != 0).then_some(level / 2 + 900);
+        let mut clip: Vec<Option<i16>> =
+            whistle(number).into_iter().enumerate().map(present).collect();
+        clip.resize(4000, None);
+        clip
+    };
+    let clips: Vec<Vec<Option<i16>>> = (90..290).map(gappy).collect();
+    exported
+        .scratch
+        .write_lines("gaps.jsonl", clips.iter().map(|clip| json!({ "clip": clip, "wind": 2.5 })));
+    let as_numbers = |clip: &Vec<Option<i16>>| {
+        Vec::from_iter(clip.iter().map(|level| level.map_or(f32::NAN, f32::from)).chain([2.5]))
+    };
+    exported.matches_the_edge(
+        "gaps.jsonl",
+        &clips.iter().flat_map(as_numbers).collect::<Vec<_>>(),
+        "",
+    );
+
     // A microphone's offset is in what is heard, and not in the silence that follows.
     let mut offset = samples;
     for sample in offset.chunks_mut(exported.bundle.manifest().x.width()) {
@@ -363,7 +390,18 @@ fn a_sound_gives_the_edges_codes_whole_or_in_pieces_and_with_any_offset() {
         let heard = clip.iter().rposition(|&level| level != 0.0).unwrap();
         clip[..=heard].iter_mut().for_each(|level| *level += 0.25);
     }
-    exported.matches_the_edge("new.csv", &offset, "-DPIECES");
+    let lines = exported.matches_the_edge("new.csv", &offset, "-DPIECES");
+
+    let pcm = whistle(90).iter().map(i16::to_string).collect::<Vec<_>>().join(",");
+    let first_byte = exported.call(&format!(
+        r#"static const int16_t pcm[] = {{{pcm}}};
+        const float wind = 1.5f;
+        uint8_t code[SIDEWIRE_CODE_BYTES];
+        sidewire_hear_pcm(pcm, sizeof pcm / sizeof *pcm);
+        sidewire_encode_heard(&wind, code);
+        std::printf("%02x", code[0]);"#
+    ));
+    assert_eq!(first_byte, field(&lines, "code")[0][..2]);
 }
 
 #[test]

@@ -71,6 +71,7 @@ impl Pipeline {
             data.split.description
         );
         let mut study = Study::new(data, &recipe.settings, pretrained)?;
+        study.code_bits = recipe.code_bits;
         study.edge_size = recipe.edge_size;
         let largest = Coding::largest(&codings(recipe));
         budget::check(&study, largest)?;

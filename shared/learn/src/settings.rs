@@ -163,6 +163,9 @@ impl Recipe {
     /// Fails, naming the cause, if a setting is out of its range or contradicts another.
     pub fn check(&self) -> Result<()> {
         self.settings.check()?;
+        if self.code_bits == Some(0) {
+            return Err(Error::Setting("--code-bits is 0, but a code has at least 1 bit".into()));
+        }
         let is_compact = self.code_bits.is_some() || self.edge_size.is_some();
         if is_compact && self.objective != TrainingObjective::Refined {
             return Err(Error::Setting(

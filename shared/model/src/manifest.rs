@@ -104,6 +104,9 @@ pub struct Details {
     /// The column that kept training's windows apart, of X or of S.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window_key: Option<String>,
+    /// The length of the rung that training was told matters most, in bits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_bits: Option<usize>,
 }
 
 /// How well one rung does on labelled rows.

@@ -103,6 +103,7 @@ impl Summary {
         };
         let mut details = Details::default();
         details.objective = Some(objective);
+        details.code_bits = study.code_bits;
         details.held_out = Some(data.split.description.clone());
         details.max_gap_ms = data.max_gap.map(|gap| gap.as_millis() as u64);
         details.side_window.clone_from(&data.side_window);

@@ -63,6 +63,8 @@ pub(crate) struct Study {
     pub(crate) checked: Rows,
     /// Holds the truth of `checked`.
     pub(crate) calibrator: Calibrator,
+    /// The length of the rung that matters most, if the user named one.
+    pub(crate) code_bits: Option<usize>,
     /// The most bytes that `edge.onnx` may take.
     pub(crate) edge_size: Option<usize>,
     pub(crate) has_backbone: bool,
@@ -105,6 +107,7 @@ impl Study {
             regularisation: Regularisation::plain(settings),
             calibrator: data.calibrator(&checked),
             checked,
+            code_bits: None,
             edge_size: None,
             has_backbone: pretrained.is_some(),
             runtime: pretrained.map_or(Runtime::TRACT, |pretrained| pretrained.runtime.clone()),

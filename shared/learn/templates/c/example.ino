@@ -5,7 +5,7 @@
 #include <{{ name }}.h>
 
 {% if hears -%}
-static int16_t piece[64];
+static float piece[64];
 static float others[{{ prefix }}_INPUTS - {{ prefix }}_CLIP_SAMPLES + 1];
 {%- else -%}
 static float x[{{ prefix }}_INPUTS];
@@ -20,8 +20,8 @@ void loop() {
   uint8_t code[{{ prefix }}_CODE_BYTES];
 {%- if hears %}
   do {
-    // Fill `piece` from the microphone here.
-  } while ({{ name }}_hear_pcm(piece, 64) == 64);
+    // Fill `piece` from the sensor here, at the rate and in the unit that {{ name }}.h gives.
+  } while ({{ name }}_hear(piece, 64) == 64);
   {{ name }}_encode_heard(others, code);
 {%- else %}
   // Fill `x` from the sensors here, in the order that {{ name }}.h gives.

@@ -22,7 +22,8 @@ extern "C" {
 
 /* The exact bytes of the weights and tables. The code's own size depends on the compiler. */
 #define {{ prefix }}_FLASH_BYTES {{ flash_bytes }}
-/* The exact bytes of the working memory, which is static. Calls take under 512 bytes of stack. */
+/* The exact bytes of the working memory, which is static. Once optimised, a call takes under
+ * 512 bytes of stack. */
 #define {{ prefix }}_RAM_BYTES {{ ram_bytes }}
 /* In the trained layers, for one sample. */
 #define {{ prefix }}_MULTIPLY_ADDS {{ multiply_adds }}
@@ -32,6 +33,11 @@ extern "C" {
 #define {{ prefix }}_FEATURES {{ features }}
 #define {{ prefix }}_FEATURE_BITS {{ feature_bits }}
 #define {{ prefix }}_CODE_BYTES {{ code_bytes }}
+{%- if let Some(bits) = rung_bits %}
+/* The shorter code that it was trained for. The cloud calls its features k. */
+#define {{ prefix }}_RUNG_BITS {{ bits }}
+#define {{ prefix }}_RUNG_FEATURES ({{ prefix }}_RUNG_BITS / {{ prefix }}_FEATURE_BITS)
+{%- endif %}
 
 /* The numbers in a sample, and where each column starts among them. They are in the units of the
  * training rows. NaN is a missing value. */
@@ -48,7 +54,7 @@ typedef enum {
     {{ prefix }}_ORDINARY = 0,
     /* A value is missing where training had none missing, or a sound is digital silence. */
     {{ prefix }}_MISSING = 1,
-    /* A value is far outside the range that training saw. */
+    /* A value is far outside the range that training saw. A sound has no such range. */
     {{ prefix }}_OUT_OF_RANGE = 2
 } {{ name }}_mark;
 
@@ -57,7 +63,9 @@ typedef enum {
 {%- if inputs.slots > 0 %}
 
 /* The token of a category or an item, in the column that starts at `input`. `text` is UTF-8, spelt
- * exactly as above. Any other gives 0, which is "unknown". */
+ * exactly as above. Any other gives 0, which is "unknown". A program that calls it also takes
+ * these bytes of flash. */
+#define {{ prefix }}_SPELLING_BYTES {{ inputs.spellings.bytes }}
 float {{ name }}_token(size_t input, const char *text);
 {%- endif %}
 {%- if inputs.has_clock %}
@@ -92,11 +100,14 @@ int {{ name }}_push({{ name }}_window *window, const float reading[{{ prefix }}_
 #define {{ prefix }}_SAMPLE_RATE {{ sound.rate }}
 #define {{ prefix }}_CLIP_SAMPLES {{ sound.length }}
 
-/* These take a clip in pieces of any size, so that it is never held. They return how many samples
- * they took, which is fewer than `count` once the clip is full. `{{ name }}_encode` discards a clip
+/* Takes a clip in pieces of any size, so that it is never held. It returns how many samples it
+ * took, which is fewer than `count` once the clip is full. `{{ name }}_encode` discards a clip
  * that has been begun. */
 size_t {{ name }}_hear(const float *samples, size_t count);
+{%- if sound.has_full_scale %}
+/* 32768 is full scale. */
 size_t {{ name }}_hear_pcm(const int16_t *samples, size_t count);
+{%- endif %}
 
 /* Encodes the clip, with silence for any part that was not heard, and starts the next. `others` is
  * a sample without the clip's numbers. It may be NULL if there are no other columns. */

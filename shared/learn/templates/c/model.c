@@ -1,5 +1,18 @@
 {%- let name = origin.name.as_str() -%}
 {%- let prefix = origin.macro_prefix.as_str() -%}
+{%- macro constants(variable, members) -%}
+static const struct {
+{%- for member in members %}
+    {{ member.declaration }};
+{%- endfor %}
+} {{ variable }} = {
+{%- for member in members %}
+    {
+{{ member.values }}
+    },
+{%- endfor %}
+};
+{%- endmacro -%}
 /* {{ origin.mark }} from the bundle {{ origin.bundle }}. Export again instead of editing it. */
 
 #include "{{ name }}.h"
@@ -27,17 +40,7 @@ struct stored_answer {
 };
 {%- endif %}
 
-static const struct {
-{%- for member in members %}
-    {{ member.declaration }};
-{%- endfor %}
-} model = {
-{%- for member in members %}
-    {
-{{ member.values }}
-    },
-{%- endfor %}
-};
+{% call constants("model", members) %}{% endcall %}
 
 static struct {
     /* A layer's outputs take the place of numbers that no later layer reads. */
@@ -83,25 +86,26 @@ static {{ name }}_mark mark_for(enum finding finding) {
 
 size_t {{ name }}_hear(const float *samples, size_t count) {
     const struct mel_tables tables = {model.mel_taper, model.mel_turns, model.mel_filters};
-    size_t taken = 0;
-    for (; taken < count && memory.clip.heard < MEL_LENGTH; taken++) {
-        take_sample(&memory.clip, samples[taken], &tables, memory.work);
-    }
+    const size_t room = MEL_LENGTH - memory.clip.heard;
+    const size_t taken = count < room ? count : room;
+    take_piece(&memory.clip, samples, taken, &tables, memory.work);
     return taken;
 }
+{%- if sound.has_full_scale %}
 
 size_t {{ name }}_hear_pcm(const int16_t *samples, size_t count) {
     size_t taken = 0;
     for (; taken < count && memory.clip.heard < MEL_LENGTH; taken++) {
-        const float sample = (float)samples[taken]{% if sound.has_full_scale %} / 32768.0f{% endif %};
+        const float sample = (float)samples[taken] / 32768.0f;
         {{ name }}_hear(&sample, 1);
     }
     return taken;
 }
+{%- endif %}
 
 {{ name }}_mark {{ name }}_encode_heard(const float *others, uint8_t code[{{ prefix }}_CODE_BYTES]) {
     const struct mel_tables tables = {model.mel_taper, model.mel_turns, model.mel_filters};
-    const int is_dead = SOUND_IS_COMPLETE && !memory.clip.varies;
+    const int is_dead = SOUND_IS_COMPLETE && !memory.clip.survey.varies;
     end_clip(&memory.clip, &tables, memory.work);
     run_layers(others, code);
     empty_clip(&memory.clip);
@@ -145,13 +149,16 @@ void {{ name }}_encode(const float x[{{ prefix }}_INPUTS], uint8_t code[{{ prefi
 {%- endif %}
 {%- if inputs.slots > 0 %}
 
+/* These stand apart from the model, so that a linker drops them with the function. */
+{% call constants("spellings", inputs.spellings.members) %}{% endcall %}
+
 float {{ name }}_token(size_t input, const char *text) {
 {%- if inputs.sound.is_some() %}
     input -= input >= SOUND_END ? MEL_LENGTH : 0;
 {%- endif %}
     for (const struct slot *slot = model.slots; slot < model.slots + {{ inputs.slots }}; slot++) {
         for (uint32_t token = slot->first_token; slot->input == input && token < slot->end_token; token++) {
-            const uint8_t *known = model.token_texts + model.token_starts[token - 1];
+            const uint8_t *known = spellings.texts + spellings.starts[token - 1];
             const uint8_t *given = (const uint8_t *)text;
             for (; *known == *given; known++, given++) {
                 if (*known == 0) {

@@ -37,7 +37,10 @@ int {{ name }}_self_test(void) {
 {%- endif %}
     for (const struct known *known = cases; known < cases + {{ cases.len() }}; known++) {
 {%- if pcm > 0 %}
-        {{ name }}_hear_pcm(known->pcm, {{ pcm }});
+        for (size_t at = 0; at < {{ pcm }}; at++) {
+            const float sample = known->pcm[at];
+            {{ name }}_hear(&sample, 1);
+        }
         {{ name }}_encode_heard({% if others > 0 %}known->x{% else %}NULL{% endif %}, code);
 {%- else %}
         {{ name }}_encode(known->x, code);

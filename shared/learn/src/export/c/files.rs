@@ -38,6 +38,8 @@ pub(super) struct Header<'a> {
     pub(super) multiply_adds: usize,
     pub(super) features: usize,
     pub(super) feature_bits: usize,
+    /// The length that training was told matters most.
+    pub(super) rung_bits: Option<usize>,
     pub(super) code_bytes: usize,
     pub(super) inputs: &'a Inputs,
     pub(super) offline: Option<&'a Offline>,

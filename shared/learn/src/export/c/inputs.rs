@@ -52,6 +52,8 @@ pub(super) struct Inputs {
     pub(super) columns: Vec<Column>,
     /// The rows of `model.slots`.
     pub(super) slots: usize,
+    /// The text of every token.
+    pub(super) spellings: Constants,
     /// The rows of `model.expectations`.
     pub(super) judged: usize,
     pub(super) has_clock: bool,
@@ -127,8 +129,11 @@ impl Placed<'_> {
                 format!("11 numbers for a local time in {}", quoted(&zone.to_string()))
             }
             (_, _, Some(clip)) => {
-                let unit =
-                    if clip.has_full_scale { "from -1 to 1" } else { "in the sensor's unit" };
+                let unit = if clip.has_full_scale {
+                    "from -1 to 1 or as 16-bit PCM"
+                } else {
+                    "in the sensor's unit"
+                };
                 format!("{} samples at {} Hz, {unit}", clip.length, clip.rate)
             }
             (Kind::Category { .. }, ..) => {
@@ -197,13 +202,17 @@ fn store_slots(columns: &[Placed<'_>], constants: &mut Constants) -> usize {
         );
     }
     if !slots.is_empty() {
-        let starts =
-            constants.texts("token_texts", columns.iter().flat_map(|column| column.field.tokens()));
-        // The last entry keeps the list from being empty.
-        constants.counts("token_starts", starts.into_iter().chain([0]));
         constants.table("slot", "slots", slots.iter().copied());
     }
     slots.len()
+}
+
+fn spellings(columns: &[Placed<'_>]) -> Constants {
+    let mut spellings = Constants::default();
+    let starts = spellings.texts("texts", columns.iter().flat_map(|column| column.field.tokens()));
+    // The last entry keeps the list from being empty.
+    spellings.counts("starts", starts.into_iter().chain([0]));
+    spellings
 }
 
 /// Returns how many there are.
@@ -273,6 +282,7 @@ impl Inputs {
             width,
             columns: describe(columns),
             slots: store_slots(columns, constants),
+            spellings: spellings(columns),
             judged: store_expectations(columns, constants),
             has_clock: columns.iter().any(|column| column.field.clock.is_some()),
             ring: store_ring(manifest, columns, constants),

@@ -117,6 +117,9 @@ impl CLibrary {
         ];
         definitions.extend(writer.log_mel.into_iter().flat_map(signals::sound_definitions));
         let sound = inputs.sound.as_ref();
+        definitions.extend(
+            sound.map(|sound| format!("MEL_HAS_FULL_SCALE {}", u8::from(sound.has_full_scale))),
+        );
         // While a clip is heard, the FFT has the layers' memory.
         let work = statements.work.max(writer.log_mel.map_or(0, |log_mel| 2 * log_mel.frame));
         let of_sound =
@@ -139,6 +142,7 @@ impl CLibrary {
             multiply_adds: writer.multiply_adds,
             features: quantiser.k,
             feature_bits: quantiser.bits.code_bits(1),
+            rung_bits: manifest.details.code_bits,
             code_bytes: quantiser.bytes(quantiser.whole()),
             inputs,
             offline,

@@ -27,6 +27,11 @@ impl Offline {
         let manifest = bundle.manifest();
         let quantiser = manifest.quantiser;
         let feature_bits = quantiser.bits.code_bits(1);
+        if feature_bits > MOST_BITS {
+            return Err(Error::Setting(
+                "--offline needs a quantised code. Train without --bits 32".into(),
+            ));
+        }
         if !(feature_bits..=MOST_BITS).contains(&most_bits) {
             return Err(Error::Setting(format!(
                 "--offline is {most_bits} bits, but it must hold a feature, which has {feature_bits}, \

@@ -48,9 +48,9 @@ pub(super) fn sound_definitions(log_mel: LogMel) -> Vec<String> {
 
 /// The size of `struct clip`, in words of four bytes.
 pub(super) fn clip_words(log_mel: LogMel) -> usize {
-    const COUNTS_AND_SUMS: usize = 5;
+    const COUNT_AND_SURVEY: usize = 7;
     const WAITING_BINS: usize = 2;
-    COUNTS_AND_SUMS + log_mel.frame + WAITING_BINS * log_mel.frames() + log_mel.outputs()
+    COUNT_AND_SURVEY + log_mel.frame + WAITING_BINS * log_mel.frames() + log_mel.outputs()
 }
 
 impl Writer {

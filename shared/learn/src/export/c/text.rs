@@ -9,7 +9,7 @@ pub(super) fn float(number: f32) -> String {
     format!("{number:e}f")
 }
 
-/// `text` in quotes, for a comment. It has no `*`, `?` or line break, so it cannot end the comment,
+/// `text` as a string literal that is also safe in a comment. It has no `*`, `?` or line break, so it cannot end the comment,
 /// start another, or make a trigraph.
 pub(super) fn quoted(text: &str) -> String {
     let mut quoted = String::from('"');
@@ -18,7 +18,7 @@ pub(super) fn quoted(text: &str) -> String {
             quoted.push(character);
         } else {
             for byte in character.to_string().bytes() {
-                write!(quoted, "\\x{byte:02x}").ok();
+                write!(quoted, "\\{byte:03o}").ok();
             }
         }
     }

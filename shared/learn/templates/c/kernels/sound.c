@@ -5,6 +5,8 @@
  */
 
 #define WAITING_BINS 2
+/* Filtering can take samples that run from -1 to 1 this far. */
+#define OVERSHOOT 4.0f
 #define SPECTROGRAM (MEL_FRAMES * MEL_BANDS)
 
 /* A band's filter, in bins: 1 at its centre, and 0 so far below and above it. */
@@ -20,16 +22,24 @@ struct mel_tables {
     const struct triangle *filters;
 };
 
-/* A clip starts when `heard` is 0. */
+/* What is known of a clip's samples, apart from the missing ones. It starts as zeros. */
+struct survey {
+    uint32_t present;
+    /* Whether any two differ. */
+    uint32_t varies;
+    /* Whether any is beyond OVERSHOOT, and whether any of the others is not a whole number. */
+    uint32_t has_loud;
+    uint32_t has_fraction;
+    /* The first. The others are held less it, so that a large offset costs no precision. */
+    float origin;
+    float sum;
+};
+
+/* A clip starts when `heard` and `survey` are zeros. */
 struct clip {
     /* The samples so far, missing ones included. */
     uint32_t heard;
-    uint32_t present;
-    /* Whether any two samples differ. */
-    uint32_t varies;
-    /* The first sample. The others are held less it, so that a large offset costs no precision. */
-    float origin;
-    float sum;
+    struct survey survey;
     /* Frames overlap by half, and sample t is at t % MEL_FRAME. */
     float recent[MEL_FRAME];
     float waiting[MEL_FRAMES][WAITING_BINS];
@@ -42,8 +52,34 @@ HELPER float height_at(struct triangle filter, size_t bin) {
     return larger(1.0f + smaller(offset / filter.below, -offset / filter.above), 0.0f);
 }
 
-HELPER float mean_so_far(const struct clip *clip) {
-    return clip->present > 0 ? clip->sum / (float)clip->present : 0.0f;
+HELPER void empty_survey(struct survey *survey) {
+    survey->present = 0;
+    survey->varies = 0;
+    survey->has_loud = 0;
+    survey->has_fraction = 0;
+    survey->origin = 0.0f;
+    survey->sum = 0.0f;
+}
+
+/* A sample that is NaN or infinite is missing. */
+KERNEL void add_to_survey(struct survey *survey, const float *samples, size_t count) {
+    for (const float *sample = samples; sample < samples + count; sample++) {
+        if (!is_finite(*sample)) {
+            continue;
+        }
+        if (survey->present++ == 0) {
+            survey->origin = *sample;
+        }
+        const float whole = (float)(int32_t)clamp(*sample, -OVERSHOOT, OVERSHOOT);
+        survey->has_fraction |= magnitude(*sample - whole) > 0.0f;
+        survey->has_loud |= magnitude(*sample) > OVERSHOOT;
+        survey->varies |= magnitude(*sample - survey->origin) > 0.0f;
+        survey->sum += *sample - survey->origin;
+    }
+}
+
+HELPER float mean_so_far(const struct survey *survey) {
+    return survey->present > 0 ? survey->sum / (float)survey->present : 0.0f;
 }
 
 /* `scratch` has room for two frames. */
@@ -78,51 +114,41 @@ KERNEL void append_sample(struct clip *clip, float sample, const struct mel_tabl
     }
 }
 
-/* The clip must have room. A sample that is NaN or infinite is missing, and becomes silence. */
-KERNEL void take_sample(struct clip *clip, float sample, const struct mel_tables *tables,
-                        float *scratch) {
-    if (!is_finite(sample)) {
-        append_sample(clip, mean_so_far(clip), tables, scratch);
-        return;
+/* The clip must have room. A missing sample becomes the mean so far, this piece included. That is
+ * silence if the piece is the whole clip, and near it otherwise. */
+KERNEL void take_piece(struct clip *clip, const float *samples, size_t count,
+                       const struct mel_tables *tables, float *scratch) {
+    add_to_survey(&clip->survey, samples, count);
+    const float silence = mean_so_far(&clip->survey);
+    for (const float *sample = samples; sample < samples + count; sample++) {
+        const float relative = is_finite(*sample) ? *sample - clip->survey.origin : silence;
+        append_sample(clip, relative, tables, scratch);
     }
-    if (clip->present++ == 0) {
-        clip->origin = sample;
-    }
-    const float relative = sample - clip->origin;
-    clip->varies |= (bits_of(relative) & MAGNITUDE_MASK) != 0;
-    clip->sum += relative;
-    append_sample(clip, relative, tables, scratch);
 }
 
 /* Whether a whole clip has two samples that differ. */
 KERNEL int has_sound(const float *samples) {
-    const float *first = NULL;
-    for (const float *sample = samples; sample < samples + MEL_LENGTH; sample++) {
-        if (!is_finite(*sample)) {
-            continue;
-        }
-        first = first ? first : sample;
-        if (*sample < *first || *sample > *first) {
-            return 1;
-        }
-    }
-    return 0;
+    struct survey survey;
+    empty_survey(&survey);
+    add_to_survey(&survey, samples, MEL_LENGTH);
+    return survey.varies != 0;
 }
 
 HELPER void empty_clip(struct clip *clip) {
     clip->heard = 0;
-    clip->present = 0;
-    clip->varies = 0;
-    clip->sum = 0.0f;
+    empty_survey(&clip->survey);
 }
 
 /* Fills the rest of the clip with silence, and completes its spectrogram. */
 KERNEL void end_clip(struct clip *clip, const struct mel_tables *tables, float *scratch) {
-    const float mean = mean_so_far(clip);
+    const float mean = mean_so_far(&clip->survey);
     while (clip->heard < MEL_LENGTH) {
         append_sample(clip, mean, tables, scratch);
     }
 
+    /* As on the edge, loud or whole numbers are PCM, whose full scale is 32768. */
+    const int is_pcm = MEL_HAS_FULL_SCALE && (clip->survey.has_loud || !clip->survey.has_fraction);
+    const float gain = is_pcm ? 1.0f / (32768.0f * 32768.0f) : 1.0f;
     float peak = MEL_LEAST_PEAK;
     for (size_t frame = 0; frame < MEL_FRAMES; frame++) {
         /* The spectrum of the taper is 1 at bin 0, and -1/2 at bin 1. */
@@ -132,7 +158,7 @@ KERNEL void end_clip(struct clip *clip, const struct mel_tables *tables, float *
             const struct triangle filter = tables->filters[band];
             float *const power = &clip->spectrogram[frame * MEL_BANDS + band];
             *power += height_at(filter, 0) * at_0 * at_0 + height_at(filter, 1) * at_1 * at_1;
-            *power = logarithm(*power + MEL_LEAST_POWER) / MEL_NATS;
+            *power = logarithm(gain * *power + MEL_LEAST_POWER) / MEL_NATS;
             peak = larger(peak, *power);
         }
     }
