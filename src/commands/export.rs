@@ -18,9 +18,12 @@ pub(crate) struct Args {
     /// The prefix of the files, functions and macros
     #[arg(long, default_value = "sidewire")]
     name: String,
-    /// Also answer on the device, without S, from the code's first so many bits [default: 8]
-    #[arg(long, value_name = "BITS", num_args = 0..=1, require_equals = true, default_missing_value = "8")]
-    offline: Option<usize>,
+    /// Also answer on the device, without S
+    #[arg(long)]
+    offline: bool,
+    /// The offline answer reads at most so many bits of the code
+    #[arg(long, value_name = "N", default_value_t = 8, requires = "offline")]
+    offline_bits: usize,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -30,7 +33,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let bundle = Bundle::open(&args.model, Half::Edge)?;
     let mut options = COptions::default();
     options.name = args.name;
-    options.offline_bits = args.offline;
+    options.offline_bits = args.offline.then_some(args.offline_bits);
     let library = CLibrary::new(&bundle, &options)?;
     library.save(&args.c)?;
 

@@ -462,7 +462,9 @@ fn two_models_link_into_one_sketch() {
 fn what_cannot_be_exported_or_replaced_is_refused_by_name() {
     let scratch = Scratch::with_bundles();
     scratch.run("export model --c c --name 2fast").refused(&["--name is \"2fast\""]);
-    scratch.run("export model --c c --offline=16").refused(&["--offline is 16 bits"]);
+    scratch
+        .run("export model --c c --offline --offline-bits 16")
+        .refused(&["--offline-bits is 16"]);
     scratch
         .run(&format!("export {ROOT}/tests/fixtures/v1/model --c c"))
         .refused(&["earlier release"]);

@@ -34,7 +34,7 @@ impl Offline {
         }
         if !(feature_bits..=MOST_BITS).contains(&most_bits) {
             return Err(Error::Setting(format!(
-                "--offline is {most_bits} bits, but it must hold a feature, which has {feature_bits}, \
+                "--offline-bits is {most_bits}, but it must hold a feature, which has {feature_bits}, \
                  and the limit is {MOST_BITS}"
             )));
         }
