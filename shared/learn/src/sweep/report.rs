@@ -34,7 +34,7 @@ pub(super) fn score_plot(means: &[Mean<'_>], across: Across) -> Plot {
         SweepMethod::Label if measure == Measure::Rmse => "device's estimate".to_owned(),
         SweepMethod::Label => "device's label".to_owned(),
         SweepMethod::Posterior => "device's posterior".to_owned(),
-        _ if has_several_widths(point) => format!("{}, {bits}-bit features", method.name()),
+        _ if has_several_widths(point) => format!("{}, {bits}-bit", method.name()),
         _ => method.name(),
     };
     let position = |mean: &Mean<'_>| match across {
