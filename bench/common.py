@@ -4,6 +4,7 @@ Each benchmark runs the `sidewire` that is on PATH, in a temporary directory.
 """
 
 import contextlib
+import csv
 import json
 import os
 import shlex
@@ -13,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +112,16 @@ def cloud(flags: str = "", program: str = "sidewire") -> contextlib.AbstractCont
 
 def train_landsat(program: str = "sidewire") -> None:
     run(f"{program} train {ROOT}/demo/train.csv {LANDSAT} --out model")
+
+
+def timed_rows(path: Path, device: str, repeats: int = 1) -> list[dict[str, str]]:
+    """A CSV file's rows as one device's, a minute apart, with its name in `id` and the time in `at`."""
+    start = datetime(2026, 3, 1, tzinfo=UTC)
+    rows = list(csv.DictReader(path.read_text().splitlines())) * repeats
+    times = (start + timedelta(minutes=minute) for minute in range(len(rows)))
+    return [
+        {**row, "id": device, "at": at.isoformat()} for row, at in zip(rows, times, strict=True)
+    ]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

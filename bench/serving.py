@@ -15,7 +15,6 @@ import shutil
 import statistics
 import struct
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,12 +31,17 @@ STREAMS = ["--devices 100", "--devices 4 --batch 256 --keys 2000"]
 TEST = ROOT / "demo/test.csv"
 
 
+def python_setting(venv: Path, name: str) -> str:
+    """Of the environment's own Python, which Triton must load, and which need not be this one."""
+    script = f"import sysconfig; print(sysconfig.get_config_var('{name}'))"
+    return run(f'{venv}/bin/python -c "{script}"').out.strip()
+
+
 @contextlib.contextmanager
 def triton(venv: Path, batching: str) -> Iterator[Running]:
     home = next(venv.glob("lib/python3*/site-packages/pytriton/tritonserver"))
-    stub = (
-        home / f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub"
-    )
+    version = python_setting(venv, "py_version_short")
+    stub = home / f"python_backend_stubs/{version}/triton_python_backend_stub"
     if not (home / "backends/python" / stub.name).exists():
         Path(shutil.copy(stub, home / "backends/python")).chmod(0o755)
     models = Path(tempfile.mkdtemp(dir="."))
@@ -49,9 +53,8 @@ def triton(venv: Path, batching: str) -> Iterator[Running]:
         input [{{name: "code" data_type: TYPE_UINT8 dims: 2}}, {{name: "key" data_type: TYPE_STRING dims: 1}}]
         output [{{name: "label" data_type: TYPE_STRING dims: 1}}]"""
     )
-    variables = (
-        f"PATH={venv}/bin:{os.environ['PATH']} LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}"
-    )
+    libraries = python_setting(venv, "LIBDIR")
+    variables = f"PATH={venv}/bin:{os.environ['PATH']} LD_LIBRARY_PATH={libraries}"
     with serving(
         f"env {variables} {home}/bin/tritonserver --model-repository {models} --backend-directory {home}/backends "
         "--allow-http false --allow-metrics false --grpc-address 127.0.0.1 --grpc-port PORT"
@@ -99,13 +102,15 @@ def labels(reply: bytes) -> list[str]:
     return found
 
 
-def load(server: Running, path: str, body: bytes, in_flight: int) -> tuple[float, float]:
+def load(
+    server: Running, path: str, body: bytes, in_flight: int, pace: str = f"-D{SECONDS}"
+) -> tuple[float, float]:
     """Requests for each server CPU-second, and the median latency in microseconds."""
     Path("body").write_bytes(struct.pack(">BI", 0, len(body)) + body)
     Path("latencies").unlink(missing_ok=True)
     before = server.cpu_seconds()
     report = run(
-        f"h2load -D{SECONDS} -m{in_flight} -d body --log-file latencies -H content-type:application/grpc -H te:trailers {server.url}{path}"
+        f"h2load {pace} -m{in_flight} -d body --log-file latencies -H content-type:application/grpc -H te:trailers {server.url}{path}"
     ).out
     cpu = server.cpu_seconds() - before
     done, data = (
@@ -141,10 +146,8 @@ def streamed(flags: str, program: str) -> float:
         return float(report["samples"] / (server.cpu_seconds() - before))
 
 
-def main(triton_venv: Path, mlserver_venv: Path, echo: Path, *released: Path) -> None:
-    ours = {f"Sidewire at {path}": str(path) for path in released} | {"Sidewire": "sidewire"}
-    # The earliest release trains, since every later one opens its bundles.
-    train_landsat(next(iter(ours.values())))
+def prepare() -> list[dict[str, str]]:
+    """Writes the side rows for the peers, and gives the codes of the test rows."""
     os.environ["BENCH_DIRECTORY"] = os.getcwd()
     rows, fields = (
         pandas.read_csv(TEST),
@@ -155,9 +158,16 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path, *released: Path) ->
         key=np.array(rows.id, "U"),
         side=rows[[field["column"] for field in fields]].to_numpy("f4"),
     )
-    codes = run(
+    return run(
         f"sidewire edge --model model --input {TEST} --key id --bytes 2 --print-codes"
     ).lines()
+
+
+def main(triton_venv: Path, mlserver_venv: Path, echo: Path, *released: Path) -> None:
+    ours = {f"Sidewire at {path}": str(path) for path in released} | {"Sidewire": "sidewire"}
+    # The earliest release trains, since every later one opens its bundles.
+    train_landsat(next(iter(ours.values())))
+    codes = prepare()
     expected = [line["label"] for line in run(f"sidewire predict model {TEST} --bytes 2").lines()]
 
     starts: dict[str, contextlib.AbstractContextManager[Running]] = {
@@ -173,7 +183,7 @@ def main(triton_venv: Path, mlserver_venv: Path, echo: Path, *released: Path) ->
     starts |= {name: cloud(program=program) for name, program in ours.items()}
     with contextlib.ExitStack() as stack:
         servers = {name: stack.enter_context(start) for name, start in starts.items()}
-        bare = stack.enter_context(serving(f"{echo} 127.0.0.1:PORT"))
+        bare = stack.enter_context(serving(f"{echo} 127.0.0.1:PORT model/manifest.json"))
         for name in ours:
             run(f"sidewire side {TEST} --key id --cloud {servers[name].url}")
         for server in servers.values():

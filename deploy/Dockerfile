@@ -5,7 +5,8 @@
 FROM rust:1.94-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked -p sidewire-edge -p sidewire-cloud
+RUN cargo build --release --locked -p sidewire-cloud
+RUN cargo build --profile small --locked -p sidewire-edge --no-default-features
 
 FROM python:3.12-slim-bookworm AS onnxruntime
 COPY deploy/fetch-onnxruntime /
@@ -21,7 +22,7 @@ VOLUME /var/lib/sidewire
 
 # Set SIDEWIRE_CLOUD and SIDEWIRE_DEVICE, and write JSON Lines to its standard input.
 FROM base AS edge
-COPY --from=build /source/target/release/sidewire-edge /usr/local/bin/
+COPY --from=build /source/target/small/sidewire-edge /usr/local/bin/
 ENV SIDEWIRE_SPOOL=/var/lib/sidewire/spool SIDEWIRE_INPUT=-
 ENTRYPOINT ["sidewire-edge"]
 

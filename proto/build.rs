@@ -9,5 +9,5 @@ fn main() -> Result<(), Box<dyn Error>> {
     let files =
         protox::compile(["sidewire/v1/sidewire.proto", "inference/inference.proto"], ["proto"])?;
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptor.bin"), files.encode_to_vec())?;
-    Ok(tonic_prost_build::configure().compile_fds(files)?)
+    Ok(tonic_prost_build::configure().codec_path("crate::codec::SmallCodec").compile_fds(files)?)
 }

@@ -3,12 +3,12 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use sidewire_data::Time;
-use sidewire_model::{BundleId, Quantiser, Rung};
+use sidewire_model::{Quantiser, Rung};
 use sidewire_proto::{
     Samples,
     v1::{Basis, Down, Open, Up, up::Message},
 };
-use sidewire_service::Connector;
+use sidewire_service::{Connector, delivery::Origin};
 use tokio::{
     sync::{Semaphore, mpsc, watch},
     task::JoinSet,
@@ -22,7 +22,7 @@ const OPENING: usize = 200;
 
 pub(crate) struct Fleet {
     pub(crate) connector: Connector,
-    pub(crate) bundle: BundleId,
+    pub(crate) origin: Origin,
     pub(crate) quantiser: Quantiser,
     pub(crate) rung: Rung,
     /// Between a device's messages.
@@ -52,6 +52,16 @@ struct Device {
     open: Open,
     outbound: mpsc::Sender<Up>,
     inbound: Streaming<Down>,
+    /// Of each message, in seconds.
+    latencies: Vec<f32>,
+    /// The samples that were answered without S.
+    without_side: usize,
+}
+
+/// A message that has not been acknowledged.
+struct InFlight {
+    end_seq: u64,
+    since: Instant,
 }
 
 impl Fleet {
@@ -59,12 +69,15 @@ impl Fleet {
         format!("bench-{number}")
     }
 
+    /// No device sends until all are connected, and none hangs up until all have finished.
     pub(crate) async fn run(self: Arc<Self>, devices: usize) -> Report {
-        let (mut tasks, opening, (start, _)) =
-            (JoinSet::new(), Arc::new(Semaphore::new(OPENING)), watch::channel(()));
+        let mut tasks = JoinSet::new();
+        let opening = Arc::new(Semaphore::new(OPENING));
+        let start = watch::Sender::new(());
         for number in 0..devices {
-            let (fleet, turn, mut start) =
-                (Arc::clone(&self), Arc::clone(&opening).acquire_owned().await, start.subscribe());
+            let fleet = Arc::clone(&self);
+            let turn = Arc::clone(&opening).acquire_owned().await;
+            let mut start = start.subscribe();
             tasks.spawn(async move {
                 let device = fleet.connector.timed(fleet.open(number)).await;
                 drop(turn);
@@ -73,50 +86,46 @@ impl Fleet {
             });
         }
         drop(opening.acquire_many(OPENING as u32).await);
-        let (started, before) = (Instant::now(), self.connector.traffic.sent());
+
+        let started = Instant::now();
+        let sent_before = self.connector.traffic.sent();
         start.send_replace(());
-        let (mut latencies, mut without_side, mut errors) = (Vec::new(), 0, 0);
-        for outcome in tasks.join_all().await {
-            match outcome {
-                Ok((own, missed)) => {
-                    latencies.extend(own);
-                    without_side += missed;
-                }
-                Err(status) => {
-                    errors += 1;
-                    if errors == 1 {
-                        tracing::error!("{}", self.connector.failure(status));
-                    }
-                }
-            }
+        let outcomes = tasks.join_all().await;
+        let seconds = started.elapsed().as_secs_f64();
+        let socket_bytes = self.connector.traffic.sent() - sent_before;
+
+        let finished = || outcomes.iter().flatten();
+        if let Some(status) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
+            tracing::error!("{}", self.connector.failure(status.clone()));
         }
-        let (samples, seconds) = (latencies.len() * self.batch, started.elapsed().as_secs_f64());
+        let mut latencies: Vec<f32> =
+            finished().flat_map(|device| &device.latencies).copied().collect();
         latencies.sort_unstable_by(f32::total_cmp);
-        let [p50_ms, p99_ms] = [50, 99]
-            .map(|percent| 1e3 * latencies.get(latencies.len() * percent / 100).unwrap_or(&0.0));
+        let percentile_ms =
+            |percent: usize| 1e3 * latencies.get(latencies.len() * percent / 100).unwrap_or(&0.0);
+        let samples = latencies.len() * self.batch;
         Report {
             samples,
-            without_side,
-            errors,
+            without_side: finished().map(|device| device.without_side).sum(),
+            errors: devices - finished().count(),
             seconds,
             samples_per_second: samples as f64 / seconds,
-            p50_ms,
-            p99_ms,
+            p50_ms: percentile_ms(50),
+            p99_ms: percentile_ms(99),
             bytes_per_sample: self.quantiser.bytes(self.rung),
-            socket_bytes_per_sample: (self.connector.traffic.sent() - before) as f64
-                / samples.max(1) as f64,
+            socket_bytes_per_sample: socket_bytes as f64 / samples.max(1) as f64,
         }
     }
 
     async fn open(&self, number: usize) -> Result<Device, Status> {
         let (outbound, requests) = mpsc::channel(self.in_flight + 1);
-        let (epoch, time) = (rand::random_range(0..1 << 48), Time::now().millis());
         let open = Open {
             device: Self::name(number),
-            epoch,
-            bundle: self.bundle.0,
+            epoch: rand::random_range(0..1 << 48),
+            bundle: self.origin.bundle.0,
+            encoder: self.origin.encoder_number(),
             k: self.rung.k() as u32,
-            time,
+            time: Time::now().millis(),
             ..Open::default()
         };
         outbound.try_send(Up { message: Some(Message::Open(open.clone())) }).ok();
@@ -128,11 +137,12 @@ impl Fleet {
             .await?
             .into_inner();
         inbound.message().await?;
-        Ok(Device { open, outbound, inbound })
+        Ok(Device { open, outbound, inbound, latencies: Vec::new(), without_side: 0 })
     }
 
     fn samples(&self, first_seq: u64) -> Samples {
-        let (mut codes, mut features) = (Vec::new(), vec![0.0; self.rung.k()]);
+        let mut codes = Vec::new();
+        let mut features = vec![0.0; self.rung.k()];
         for _ in 0..self.batch {
             features.fill_with(|| rand::random_range(-1.0..1.0));
             self.quantiser.pack(&features, self.rung, &mut codes);
@@ -143,7 +153,7 @@ impl Fleet {
             .flat_map(|keys| (0..self.batch).map(move |_| Self::name(rand::random_range(0..keys))));
         Samples {
             first_seq,
-            bundle: self.bundle.0,
+            bundle: self.origin.bundle.0,
             k: self.rung.k() as u32,
             codes,
             times: vec![Time::now().millis(); self.batch],
@@ -151,26 +161,20 @@ impl Fleet {
         }
     }
 
-    /// The latency of each message, and the samples that were answered without S.
-    async fn send(&self, mut device: Device) -> Result<(Vec<f32>, usize), Status> {
-        let (end, mut due) = (
-            Instant::now() + self.duration,
-            Instant::now() + self.period.unwrap_or_default().mul_f64(rand::random()),
-        );
-        let (mut waiting, mut latencies, mut without_side, mut next) =
-            (VecDeque::new(), Vec::new(), 0, 0);
+    async fn send(&self, mut device: Device) -> Result<Device, Status> {
+        let end = Instant::now() + self.duration;
+        let mut due = Instant::now() + self.period.unwrap_or_default().mul_f64(rand::random());
+        let mut waiting = VecDeque::new();
+        let mut next_seq = 0;
         while due < end || !waiting.is_empty() {
             let may_send = due < end && waiting.len() < self.in_flight;
             if may_send && due <= Instant::now() {
-                let samples = self.samples(next);
-                device
-                    .outbound
-                    .try_send(Up {
-                        message: Some(Message::Batch(samples.to_batch(&mut device.open))),
-                    })
-                    .ok();
-                next = samples.end_seq();
-                waiting.push_back((next, if self.period.is_some() { due } else { Instant::now() }));
+                let samples = self.samples(next_seq);
+                let batch = samples.to_batch(&mut device.open);
+                device.outbound.try_send(Up { message: Some(Message::Batch(batch)) }).ok();
+                next_seq = samples.end_seq();
+                let since = if self.period.is_some() { due } else { Instant::now() };
+                waiting.push_back(InFlight { end_seq: next_seq, since });
                 due = self.period.map_or_else(Instant::now, |period| due + period);
                 continue;
             }
@@ -178,13 +182,20 @@ impl Fleet {
                 () = sleep_until(due), if may_send => {}
                 down = self.connector.timed(device.inbound.message()), if !waiting.is_empty() => {
                     let down = down?.ok_or_else(|| Status::unavailable("it ended the stream"))?;
-                    without_side += down.answers.iter().flat_map(|answers| answers.bases()).filter(|&basis| basis != Basis::Both).count();
-                    while let Some((_, sent)) = waiting.pop_front_if(|(end, _)| *end <= down.acknowledged) {
-                        latencies.push(sent.elapsed().as_secs_f32());
-                    }
+                    device.note(&down, &mut waiting);
                 }
             }
         }
-        Ok((latencies, without_side))
+        Ok(device)
+    }
+}
+
+impl Device {
+    fn note(&mut self, down: &Down, waiting: &mut VecDeque<InFlight>) {
+        let bases = down.answers.iter().flat_map(|answers| answers.bases());
+        self.without_side += bases.filter(|&basis| basis != Basis::Both).count();
+        while let Some(sent) = waiting.pop_front_if(|sent| sent.end_seq <= down.acknowledged) {
+            self.latencies.push(sent.since.elapsed().as_secs_f32());
+        }
     }
 }

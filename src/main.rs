@@ -7,9 +7,15 @@ use sidewire_service::{BadInput, LogOptions};
 
 mod commands;
 mod fleet;
+mod kept;
+mod label_feed;
+mod live;
 mod output;
+mod period;
 mod remote;
 mod samples;
+mod sensor_flags;
+mod sensor_logs;
 mod side_advice;
 mod side_feed;
 mod task;
@@ -39,6 +45,9 @@ enum Command {
     Side(commands::side::Args),
     Edge(sidewire_edge::Options),
     Results(commands::results::Args),
+    Label(commands::label::Args),
+    Monitor(commands::monitor::Args),
+    Refit(commands::refit::Args),
     Token(commands::token::Args),
     Bench(commands::bench::Args),
 
@@ -63,6 +72,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Project(args) => commands::project::run(args),
         Command::Side(args) => commands::side::run(args),
         Command::Results(args) => commands::results::run(args),
+        Command::Label(args) => commands::label::run(args),
+        Command::Monitor(args) => commands::monitor::run(args),
+        Command::Refit(args) => commands::refit::run(args),
         Command::Token(args) => commands::token::run(args),
         Command::Bench(args) => commands::bench::run(args),
         Command::Cloud(options) => sidewire_cloud::run(options),

@@ -1,11 +1,11 @@
-//! Blocking calls to the cloud, for `side`, `results` and `bench`.
+//! Blocking calls to the cloud, for the commands that are not a device.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sidewire_model::Manifest;
 use sidewire_proto::v1::ListBundlesRequest;
-use sidewire_service::{Backoff, Client, CloudOptions, Connector};
+use sidewire_service::{Backoff, Client, Clients, CloudOptions, Connector, Feedback};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
@@ -15,7 +15,7 @@ const STARTING: Duration = Duration::from_secs(4);
 pub(crate) struct Remote {
     pub(crate) runtime: tokio::runtime::Runtime,
     pub(crate) connector: Connector,
-    client: Client,
+    clients: Clients,
     /// Whether to outlast any outage, or only a short one.
     patient: bool,
     /// Until a call has worked, a refused token is a mistake, and not one that is being renewed.
@@ -31,9 +31,9 @@ impl Remote {
         let connector = options.connector()?;
         let started = Instant::now();
         let mut backoff = Backoff::new(STARTING / 20);
-        let client = loop {
-            match runtime.block_on(connector.connect()) {
-                Ok(client) => break client,
+        let clients = loop {
+            match runtime.block_on(connector.connect_all()) {
+                Ok(clients) => break clients,
                 Err(_) if started.elapsed() < STARTING => runtime.block_on(backoff.wait()),
                 Err(status) => return Err(connector.failure(status).into()),
             }
@@ -41,7 +41,7 @@ impl Remote {
         Ok(Self {
             runtime,
             connector,
-            client,
+            clients,
             patient,
             has_worked: false,
             stop: CancellationToken::new(),
@@ -54,7 +54,19 @@ impl Remote {
         &mut self,
         call: impl AsyncFn(&mut Client) -> Result<T, Status>,
     ) -> Result<T> {
-        let Self { runtime, connector, client, patient, has_worked, stop } = self;
+        self.repeat(async |clients| call(&mut clients.sidewire).await)
+    }
+
+    /// As [`Self::call`].
+    pub(crate) fn call_feedback<T>(
+        &mut self,
+        call: impl AsyncFn(&mut Feedback) -> Result<T, Status>,
+    ) -> Result<T> {
+        self.repeat(async |clients| call(&mut clients.feedback).await)
+    }
+
+    fn repeat<T>(&mut self, call: impl AsyncFn(&mut Clients) -> Result<T, Status>) -> Result<T> {
+        let Self { runtime, connector, clients, patient, has_worked, stop } = self;
         let mut failing_since = Instant::now();
         let mut backoff = Backoff::new(Duration::from_secs(5));
         let mut last_complaint = String::new();
@@ -62,7 +74,7 @@ impl Remote {
         let mut credentials_are_fresh = false;
         runtime.block_on(async {
             loop {
-                let status = match connector.timed(call(client)).await {
+                let status = match connector.timed(call(clients)).await {
                     Ok(reply) => {
                         *has_worked = true;
                         return Ok(reply);
@@ -88,9 +100,9 @@ impl Remote {
                 }
                 backoff.wait().await;
                 if code != Code::ResourceExhausted
-                    && let Ok(renewed) = connector.connect().await
+                    && let Ok(renewed) = connector.connect_all().await
                 {
-                    *client = renewed;
+                    *clients = renewed;
                     credentials_are_fresh = true;
                 }
             }

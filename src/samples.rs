@@ -10,7 +10,12 @@ use anyhow::Result;
 use sidewire_data::{
     Columns, InputOptions, Join, KeyColumns, SideWindow, Table, WindowShape, Windows,
 };
-use sidewire_model::Manifest;
+use sidewire_model::{Manifest, SensorSet};
+
+use crate::{
+    sensor_flags::LogArgs,
+    sensor_logs::{Joining, SensorLogs},
+};
 
 /// How a file's rows become samples.
 #[derive(Debug, clap::Args)]
@@ -24,12 +29,14 @@ pub(crate) struct SampleArgs {
     /// Column of times, or DATE,TIME for two. Training then holds out stretches of time
     #[arg(long, value_name = "COL")]
     time: Option<String>,
-    /// Leave out samples whose newest side row is older than this, such as 10m
+    /// Leave out samples whose newest side row, or row of --sensor-data, is older than this, such as 10m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(crate) side_max_age: Option<Duration>,
     /// Column of counts: a row stands for that many samples
     #[arg(long, value_name = "COL")]
     pub(crate) weight: Option<String>,
+    #[command(flatten)]
+    pub(crate) logs: LogArgs,
     #[command(flatten)]
     pub(crate) read: InputOptions,
 }
@@ -41,6 +48,8 @@ pub(crate) struct SampleReader<'a> {
     pub(crate) side_rows: Option<Table>,
     pub(crate) side_window: Option<SideWindow>,
     pub(crate) cutting: Option<Cutting<'a>>,
+    /// With several sensors, it does the cutting.
+    pub(crate) sensors: Option<SensorLogs>,
     /// The bundle that the samples are for, unless they are for training.
     manifest: Option<&'a Manifest>,
 }
@@ -76,6 +85,7 @@ impl SampleArgs {
             side_rows: side_rows.transpose()?,
             side_window: None,
             cutting: None,
+            sensors: None,
             manifest: None,
         })
     }
@@ -91,6 +101,21 @@ impl<'a> SampleReader<'a> {
             manifest: Some(manifest),
             ..self
         }
+    }
+
+    /// As [`Self::read`], for the bundle that was given. Only its `chosen` sensors' columns are needed.
+    pub(crate) fn read_sensors(&mut self, path: &Path, chosen: SensorSet) -> Result<Table> {
+        let SampleArgs { logs, read, side_max_age, .. } = self.args;
+        let table = Table::read_with(path, read)?;
+        let logs =
+            logs.read(&self.manifest.map(Manifest::sensor_names).unwrap_or_default(), read)?;
+        if let Some(manifest) = self.manifest.filter(|manifest| manifest.sensor_count() > 1) {
+            let joining =
+                Joining { columns: self.key_columns(&table), group: None, max_age: *side_max_age };
+            self.sensors =
+                Some(SensorLogs::for_bundle(manifest, chosen, logs, joining, read.max_gap)?);
+        }
+        self.prepare(table)
     }
 
     pub(crate) fn read(&mut self, path: &Path) -> Result<Table> {
@@ -119,8 +144,11 @@ impl<'a> SampleReader<'a> {
                 Some(Join::in_windows(rows.as_ref().unwrap_or(table), columns, window.clone())?)
             }
             (None, Some(rows)) => Some(Join::new(rows, columns, max_age)?),
-            (None, None) if max_age.is_some() => {
-                let cause = "--side-max-age needs --side-data or --side-window";
+            (None, None)
+                if max_age.is_some()
+                    && !self.sensors.as_ref().is_some_and(SensorLogs::has_logs) =>
+            {
+                let cause = "--side-max-age needs --side-data, --sensor-data or --side-window";
                 return Err(sidewire_service::BadInput(cause.into()).into());
             }
             (None, None) => None,
@@ -143,6 +171,9 @@ impl<'a> SampleReader<'a> {
                 let windows = Windows::new(*shape, columns.clone(), by).in_time(time, *max_gap);
                 *max_gap = windows.cut_and_measure(&mut table)?;
             }
+        }
+        if let Some(sensors) = &mut self.sensors {
+            sensors.prepare(&mut table)?;
         }
         if let Some(join) = join {
             join.apply(&mut table)?;

@@ -8,7 +8,7 @@ use sidewire_model::{BundleId, Schema};
 use sidewire_proto::v1::{PutSideRequest, SideRow};
 use sidewire_service::{BadInput, Failure, wire::BUNDLES};
 
-use crate::remote::Remote;
+use crate::{live::Feed, remote::Remote};
 
 /// Calls start this small, and double, so that a cloud with `--client-rate` is not sent a burst.
 const FIRST_ROWS_A_CALL: usize = 64;
@@ -150,7 +150,49 @@ impl SideFeed {
         Ok(any_new)
     }
 
-    pub(crate) fn add(&mut self, record: sidewire_data::Result<Record>) -> Result<()> {
+    fn pass_over(&mut self, error: Error) -> Result<()> {
+        let Err(error) = self.bad_rows.pass(error) else { return Ok(()) };
+        self.flush()?;
+        Err(match self.stored {
+            0 => error.into(),
+            stored => error.advise(format!("The {stored} rows before it are stored")).into(),
+        })
+    }
+
+    /// Makes the waiting rows again, with the columns of the bundles that are now known.
+    fn make_again(&mut self) {
+        for (record, row) in &mut self.waiting {
+            if let Ok(wider) = self.maker.row(record) {
+                *row = wider;
+            }
+        }
+    }
+
+    /// The cloud takes all of a call or none, so one row that no served bundle reads would cost the rest.
+    fn put_singly(&mut self) -> Result<()> {
+        for (record, row) in std::mem::take(&mut self.waiting) {
+            match self.put(vec![row]) {
+                Ok(_) => self.stored += 1,
+                Err(error) if error.downcast_ref().is_some_and(Failure::is_bad_request) => {
+                    tracing::warn!("skipped {record}: {error}");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the bundles that the cloud then serves. One of format version 1 names none.
+    fn put(&mut self, rows: Vec<SideRow>) -> Result<Vec<BundleId>> {
+        let request = PutSideRequest { rows };
+        let reply = self.remote.call(async |client| client.put_side(request.clone()).await)?;
+        let listed = reply.metadata().get(BUNDLES).and_then(|ids| ids.to_str().ok());
+        Ok(listed.unwrap_or_default().split(',').filter_map(|id| id.parse().ok()).collect())
+    }
+}
+
+impl Feed for SideFeed {
+    fn add(&mut self, record: sidewire_data::Result<Record>) -> Result<()> {
         let record = match record {
             Ok(record) => record,
             Err(error) => return self.pass_over(error),
@@ -177,27 +219,9 @@ impl SideFeed {
         Ok(())
     }
 
-    fn pass_over(&mut self, error: Error) -> Result<()> {
-        let Err(error) = self.bad_rows.pass(error) else { return Ok(()) };
-        self.flush()?;
-        Err(match self.stored {
-            0 => error.into(),
-            stored => error.advise(format!("The {stored} rows before it are stored")).into(),
-        })
-    }
-
-    /// Makes the waiting rows again, with the columns of the bundles that are now known.
-    fn make_again(&mut self) {
-        for (record, row) in &mut self.waiting {
-            if let Ok(wider) = self.maker.row(record) {
-                *row = wider;
-            }
-        }
-    }
-
     /// Stores the rows that wait. If the cloud turns out to have a new bundle, they are stored
     /// again with its columns too.
-    pub(crate) fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
@@ -226,27 +250,5 @@ impl SideFeed {
         self.waiting.clear();
         self.waiting_bytes = 0;
         Ok(())
-    }
-
-    /// The cloud takes all of a call or none, so one row that no served bundle reads would cost the rest.
-    fn put_singly(&mut self) -> Result<()> {
-        for (record, row) in std::mem::take(&mut self.waiting) {
-            match self.put(vec![row]) {
-                Ok(_) => self.stored += 1,
-                Err(error) if error.downcast_ref().is_some_and(Failure::is_bad_request) => {
-                    tracing::warn!("skipped {record}: {error}");
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns the bundles that the cloud then serves. One of format version 1 names none.
-    fn put(&mut self, rows: Vec<SideRow>) -> Result<Vec<BundleId>> {
-        let request = PutSideRequest { rows };
-        let reply = self.remote.call(async |client| client.put_side(request.clone()).await)?;
-        let listed = reply.metadata().get(BUNDLES).and_then(|ids| ids.to_str().ok());
-        Ok(listed.unwrap_or_default().split(',').filter_map(|id| id.parse().ok()).collect())
     }
 }

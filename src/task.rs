@@ -9,12 +9,14 @@ use std::{
 use anyhow::Result;
 use bytesize::ByteSize;
 use sidewire_data::{Join, KeyColumns, SideWindow, Table, WindowShape};
-use sidewire_learn::{LetterCase, Recipe, Settings, Task, Validation};
-use sidewire_model::TrainingObjective;
+use sidewire_learn::{LetterCase, Recipe, SensorColumns, Settings, Task, Validation};
+use sidewire_model::{Sensor, TrainingObjective};
 use sidewire_service::BadInput;
 
 use crate::{
     samples::{Cutting, SampleArgs, SampleReader},
+    sensor_flags::{Named, by_position, named},
+    sensor_logs::{Joining, SensorLogs},
     side_advice::suggest_side_window,
 };
 
@@ -24,8 +26,14 @@ pub(crate) struct TaskArgs {
     /// The labelled rows: CSV, JSON Lines, .npz or Parquet, or - for standard input
     data: PathBuf,
     /// Columns that the device sees: names or globs, separated by commas
-    #[arg(long, value_name = "COLS")]
-    x: String,
+    #[arg(long, value_name = "COLS", required_unless_present = "sensor")]
+    x: Option<String>,
+    /// In place of --x, the columns that one of 2 to 8 devices sees. Repeat it for each
+    #[arg(long, value_name = "NAME=COLS", conflicts_with = "x", value_parser = named::<String>)]
+    sensor: Vec<Named<String>>,
+    /// Cut this sensor's readings into windows of so many, or with 0 into none [default: --window]
+    #[arg(long, value_name = "NAME=N", requires = "sensor", value_parser = named::<usize>)]
+    sensor_window: Vec<Named<usize>>,
     /// Columns that the cloud already knows
     #[arg(long, value_name = "COLS")]
     side: Option<String>,
@@ -143,6 +151,11 @@ impl TaskArgs {
         recipe.sample_rate = self.sample_rate;
         recipe.clip = self.clip;
         recipe.vector.clone_from(&self.vector);
+        // Their columns are known once the files have been read.
+        recipe.sensors =
+            self.sensor.iter().map(|sensor| SensorColumns::new(&sensor.name, Vec::new())).collect();
+        let names: Vec<&str> = self.sensor.iter().map(|sensor| &*sensor.name).collect();
+        Sensor::check_names(&names).map_err(BadInput)?;
 
         let settings = &mut recipe.settings;
         settings.k = self.k.unwrap_or(settings.k.max(least_k.unwrap_or(0)));
@@ -171,16 +184,55 @@ impl TaskArgs {
         Ok(Some(window.with_limits(self.samples.read.max_gap, self.samples.side_max_age)))
     }
 
+    fn window(&self) -> Option<WindowShape> {
+        self.window.map(|length| WindowShape {
+            length: length.get(),
+            hop: self.hop.unwrap_or(length).get(),
+        })
+    }
+
+    /// Where the sensors' columns are, if there are several. `table` holds the samples.
+    fn sensor_logs(&self, table: &Table, group: Option<String>) -> Result<Option<SensorLogs>> {
+        let names: Vec<String> = self.sensor.iter().map(|sensor| sensor.name.clone()).collect();
+        let logs = self.samples.logs.read(&names, &self.samples.read)?;
+        let lengths = by_position("--sensor-window", &self.sensor_window, &names)?;
+        let mut sensors = Vec::new();
+        for ((Named { name, value: list }, log), length) in
+            self.sensor.iter().zip(&logs).zip(lengths)
+        {
+            let mut sensor = SensorColumns::new(name, log.as_ref().unwrap_or(table).select(list)?);
+            sensor.window = match length {
+                None => self.window(),
+                Some(0) => None,
+                Some(&length) => {
+                    Some(WindowShape { length, hop: self.hop.map_or(length, usize::from) })
+                }
+            };
+            sensor.max_gap = self.samples.read.max_gap;
+            sensors.push(sensor);
+        }
+        let joining = Joining {
+            columns: self.samples.key_columns(),
+            group,
+            max_age: self.samples.side_max_age,
+        };
+        (!sensors.is_empty()).then(|| SensorLogs::for_training(&sensors, logs, joining)).transpose()
+    }
+
     /// The task, and the way to read more tables like its own. `recipe` gains what the rows show.
     pub(crate) fn task(&self, recipe: &mut Recipe) -> Result<(Task, SampleReader<'_>)> {
         let mut samples = self.samples.samples()?;
         let table = Table::read_with(&self.data, &self.samples.read)?;
         let column =
             |name: &Option<String>| name.as_deref().map(|name| table.column(name)).transpose();
-        let x = table.select(&self.x)?;
         let label = column(&self.label)?.or(column(&self.target)?).unwrap_or_default();
         let group = column(&self.group)?;
         let weight = column(&self.samples.weight)?;
+        samples.sensors = self.sensor_logs(&table, group.clone())?;
+        let x = match &samples.sensors {
+            Some(logs) => logs.sensors().into_iter().flat_map(|sensor| sensor.columns).collect(),
+            None => table.select(self.x.as_deref().unwrap_or_default())?,
+        };
         let side_rows = samples.side_rows.as_ref().unwrap_or(&table);
         let side = match &self.side {
             Some(list) => side_rows.select(list)?,
@@ -201,12 +253,9 @@ impl TaskArgs {
             );
         }
 
-        let window = self.window.map(|length| WindowShape {
-            length: length.get(),
-            hop: self.hop.unwrap_or(length).get(),
-        });
+        let mut window = self.window();
         let max_gap = self.samples.read.max_gap;
-        samples.cutting = window.map(|shape| Cutting::Anew {
+        samples.cutting = window.filter(|_| samples.sensors.is_none()).map(|shape| Cutting::Anew {
             shape,
             columns: x.clone(),
             group: group.clone(),
@@ -214,6 +263,15 @@ impl TaskArgs {
         });
         let table = samples.prepare(table)?;
         recipe.max_gap = samples.max_gap();
+        if let Some(logs) = &samples.sensors {
+            recipe.sensors = logs.sensors();
+            // The split keeps the longest windows apart.
+            window = recipe
+                .sensors
+                .iter()
+                .filter_map(|sensor| sensor.window)
+                .max_by_key(|shape| shape.length.div_ceil(shape.hop));
+        }
         recipe.side_window.clone_from(&samples.side_window);
         let validation = match self.validation.as_deref().map(|text| (text, text.parse())) {
             None => Validation::Fraction(None),

@@ -16,8 +16,10 @@ mod store;
 mod transport;
 mod watched;
 
-pub use access::{Right, issue_token};
+pub use access::{Right, Scope, TokenRight, add_token, issue_token};
 pub use options::Options;
 pub use startup::run;
+#[cfg(fuzzing)]
+pub use store::fuzz_stored;
 #[cfg(fuzzing)]
 pub use transport::fuzz_tensors;

@@ -1,6 +1,8 @@
 //! Prometheus metrics. No label holds a user's text, and each series is there from the start, so
 //! that `increase()` sees its first event.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::{
     metrics::{
         counter::{ConstCounter, Counter},
@@ -24,14 +26,54 @@ pub(crate) enum Limit {
     Streams,
 }
 
+/// What became of a frame, or of a message that might have held one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum FrameOutcome {
+    Stored,
+    Held,
+    /// It was held, and then had to make room.
+    Dropped,
+    Bad,
+    /// An uplink to another LoRaWAN port.
+    OtherPort,
+    /// A join, a status or the like.
+    OtherEvent,
+}
+
+/// The frames of one outcome that are all logged. After them, ever fewer are.
+const LOGGED_FRAMES: u64 = 4;
+
+type Sum = Counter<f64, AtomicU64>;
+
+/// Of the results that have been given a late label. One that is labelled again counts again.
+#[derive(Default)]
+pub(crate) struct LabelMetrics {
+    pub(crate) classes: Counter,
+    pub(crate) right: Counter,
+    pub(crate) confidence: Sum,
+    pub(crate) numbers: Counter,
+    pub(crate) covered: Counter,
+    pub(crate) squared_error: Sum,
+}
+
 #[derive(Default)]
 pub(crate) struct Metrics {
+    pub(crate) labels: LabelMetrics,
+    pub(crate) confidence: Sum,
+    pub(crate) raw_samples: Counter,
+    pub(crate) watched_devices: Gauge,
+    pub(crate) drifting_devices: Gauge,
     pub(crate) traffic: Traffic,
     pub(crate) connections: Gauge,
     pub(crate) duplicates: Counter,
     pub(crate) conflicts: Counter,
     pub(crate) lost_results: Counter,
     pub(crate) late_answers: Counter,
+    pub(crate) gap_samples: Counter,
+    pub(crate) gap_samples_filled: Counter,
+    pub(crate) published_results: Counter,
+    pub(crate) broker_failures: Counter,
+    pub(crate) broker_connected: Gauge,
     pub(crate) side_rows: Counter,
     pub(crate) unusable_side_rows: Counter,
     pub(crate) cache_hits: Counter,
@@ -50,6 +92,7 @@ pub(crate) struct Metrics {
     results: ByName,
     suspects: ByName,
     refusals: ByName,
+    frames: ByName,
     rungs: Family<[(&'static str, u32); 1], Counter>,
 }
 
@@ -88,7 +131,31 @@ impl Metrics {
         self.refusals.get_or_create(&[("limit", name)]).clone()
     }
 
+    pub(crate) fn frames(&self, outcome: FrameOutcome) -> Counter {
+        let name = match outcome {
+            FrameOutcome::Stored => "stored",
+            FrameOutcome::Held => "held",
+            FrameOutcome::Dropped => "dropped",
+            FrameOutcome::Bad => "bad",
+            FrameOutcome::OtherPort => "other_port",
+            FrameOutcome::OtherEvent => "other_event",
+        };
+        self.frames.get_or_create(&[("outcome", name)]).clone()
+    }
+
+    /// Counts a frame that was not stored, and logs some of them.
+    pub(crate) fn report_frame(&self, outcome: FrameOutcome, report: impl FnOnce() -> String) {
+        let count = self.frames(outcome).inc() + 1;
+        if count <= LOGGED_FRAMES || count.is_power_of_two() {
+            tracing::warn!("{:.1500} ({count} so far)", report());
+        }
+    }
+
     fn create_every_series(&self, longest_rung: usize) {
+        use FrameOutcome::{Bad, Dropped, Held, OtherEvent, OtherPort, Stored};
+        for outcome in [Stored, Held, Dropped, Bad, OtherPort, OtherEvent] {
+            self.frames(outcome);
+        }
         for basis in [Basis::Both, Basis::SideMissing, Basis::SideStale, Basis::Rejected] {
             self.results(basis);
         }
@@ -125,6 +192,27 @@ impl Metrics {
                 "Rejected samples answered once their bundle was back",
                 &self.late_answers,
             ),
+            ("gap_samples", "Numbers that a device's stored results skipped", &self.gap_samples),
+            (
+                "gap_samples_filled",
+                "Skipped numbers whose samples came later",
+                &self.gap_samples_filled,
+            ),
+            ("published_results", "Results that the broker has taken", &self.published_results),
+            ("broker_failures", "Connections to the broker that failed", &self.broker_failures),
+            (
+                "labelled_classes",
+                "Answers with a class that got a late label",
+                &self.labels.classes,
+            ),
+            ("labelled_right", "Those that were right", &self.labels.right),
+            (
+                "labelled_numbers",
+                "Answers with a number that got a late label",
+                &self.labels.numbers,
+            ),
+            ("labelled_covered", "Those whose interval held it", &self.labels.covered),
+            ("raw_samples", "Samples whose raw X was stored", &self.raw_samples),
             ("inferences", "Samples answered by unary calls", &self.inferences),
             ("side_rows", "Side rows written", &self.side_rows),
             (
@@ -147,13 +235,35 @@ impl Metrics {
                 "Connections whose TLS handshake failed",
                 &self.handshake_failures,
             ),
-            ("wrong_clocks", "Streams opened with a clock over a minute out", &self.wrong_clocks),
+            ("wrong_clocks", "Devices found with a clock over a minute out", &self.wrong_clocks),
         ] {
             registry.register(name, help, counter.clone());
         }
+        for (name, help, sum) in [
+            ("confidence", "The sum of the stored results' confidences", &self.confidence),
+            ("labelled_confidence", "That of those with a late label", &self.labels.confidence),
+            (
+                "labelled_squared_error",
+                "The sum of the labelled numbers' squared errors",
+                &self.labels.squared_error,
+            ),
+        ] {
+            registry.register(name, help, sum.clone());
+        }
         for (name, help, value) in [
+            (
+                "watched_devices",
+                "Devices whose drift is known, on the replica that follows results",
+                self.watched_devices.get(),
+            ),
+            ("drifting_devices", "Those that alarm", self.drifting_devices.get()),
             ("ready", "Whether the store works", i64::from(gauges.ready)),
             ("connections", "Open connections", self.connections.get()),
+            (
+                "broker_connected",
+                "Whether this replica reads from the broker",
+                self.broker_connected.get(),
+            ),
             ("streams", "Open device streams", gauges.streams as i64),
             ("tasks", "Live asynchronous tasks", gauges.tasks as i64),
             ("bundles", "Bundles served", gauges.bundles as i64),
@@ -171,6 +281,7 @@ impl Metrics {
         for (name, help, family) in [
             ("results", "Results stored, by basis", &self.results),
             ("suspect_results", "Results stored with a suspect mark, by mark", &self.suspects),
+            ("frames", "Frames and LoRaWAN events, by outcome", &self.frames),
             ("refusals", "Clients turned away or slowed, by limit", &self.refusals),
         ] {
             registry.register(name, help, family.clone());

@@ -25,6 +25,7 @@ spec:
           image: sidewire-cloud:0.1.0
           args:
             - --model=/etc/sidewire/bundles
+            # For a fleet, give your PostgreSQL's address here, with PGPASSWORD from a Secret.
             - --store=redis://valkey:6379
             # Results live in Valkey's memory: 3 GB hold about 7,000,000.
             - --results-retention=24h

@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use sidewire_model::Basis;
-use sidewire_service::{Latency, Traffic, delivery::Batch};
+use sidewire_service::{Latency, Traffic};
 
 use crate::spool::State;
 
@@ -30,10 +30,11 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn sent(&self, batch: &Batch) {
-        self.sent_samples.inc_by(batch.count() as u64);
-        self.payload_bytes.inc_by(batch.codes.bytes.len() as u64);
-        self.rungs.get_or_create(&[("k", batch.codes.k)]).inc_by(batch.count() as u64);
+    /// `count` samples, with `k` features each, have gone in `bytes` of codes or of frames.
+    pub(crate) fn sent(&self, count: usize, bytes: usize, k: u32) {
+        self.sent_samples.inc_by(count as u64);
+        self.payload_bytes.inc_by(bytes as u64);
+        self.rungs.get_or_create(&[("k", k)]).inc_by(count as u64);
     }
 
     pub(crate) fn answered(&self, basis: Basis, count: usize) {
@@ -64,7 +65,7 @@ impl Metrics {
             ("lost", "Samples lost to damage of the spool, or by the cloud's store", spool.lost),
             ("stalls", "Times that the input waited for a full spool or disk", self.stalls.get()),
             ("reconnects", "Failed connections", self.reconnects.get()),
-            ("payload_bytes", "Bytes of codes sent", self.payload_bytes.get()),
+            ("payload_bytes", "Bytes of codes or of frames sent", self.payload_bytes.get()),
             ("socket_sent_bytes", "Bytes written to the socket", traffic.sent()),
             ("socket_received_bytes", "Bytes read from the socket", traffic.received()),
         ] {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -21,6 +21,10 @@ pub(crate) struct Model {
     /// Loaded only for `--deadline`.
     pub(crate) code_head: Option<CodeHead>,
     pub(crate) rung: Rung,
+    /// `--raw-share`.
+    pub(crate) raw_share: f64,
+    /// `--fixed-key`.
+    pub(crate) fixed_key: Option<String>,
     pub(crate) legend: Arc<Legend>,
 }
 
@@ -69,6 +73,8 @@ struct Loader {
     runtime: Runtime,
     rung: RungChoice,
     with_code_head: bool,
+    raw_share: f64,
+    fixed_key: Option<String>,
 }
 
 impl Loader {
@@ -78,6 +84,8 @@ impl Loader {
             Legend { bits: manifest.quantiser.bits, labels: manifest.labels.values().into() };
         let code_head = self.with_code_head.then(|| CodeHead::new(bundle, &self.runtime));
         Ok(Model {
+            raw_share: self.raw_share,
+            fixed_key: self.fixed_key.clone(),
             origin: Origin::of(&manifest),
             rung: manifest.quantiser.pick(self.rung)?,
             encoder: Encoder::new(bundle, &self.runtime)?,
@@ -125,11 +133,15 @@ impl Models {
             runtime: Runtime::new(&options.runtime)?,
             rung: options.rung,
             with_code_head: options.deadline.is_some(),
+            raw_share: options.raw_share,
+            fixed_key: options.fixed_key.clone(),
         };
-        let given = Bundle::open(&options.model.clone().unwrap_or_default(), Half::Edge)?;
+        let open =
+            |path: &Path| Bundle::open(path, Half::Edge)?.for_sensor(options.sensor.as_deref());
+        let given = open(&options.model.clone().unwrap_or_default())?;
         let kept_at =
             options.spool.as_ref().filter(|_| options.update).map(|spool| spool.join("bundle"));
-        let kept = kept_at.as_ref().and_then(|path| Bundle::open(path, Half::Edge).ok());
+        let kept = kept_at.as_ref().and_then(|path| open(path).ok());
         let suitable = kept.filter(|kept| suits(given.manifest(), kept.manifest()));
         let first = match suitable.and_then(|kept| loader.load(&kept).ok()) {
             Some(model) => model,
@@ -143,6 +155,11 @@ impl Models {
         Arc::clone(&lock(&self.current))
     }
 
+    /// `--sensor`.
+    pub(crate) fn sensor(&self) -> Option<&str> {
+        self.given.manifest().sensor().map(|sensor| &*sensor.name)
+    }
+
     /// The bundle `id`, if it needs no fetching.
     pub(crate) fn at_hand(&self, id: BundleId) -> Option<Bundle> {
         (self.given.id() == id).then(|| self.given.clone())
@@ -151,6 +168,7 @@ impl Models {
     /// Fails if the runtime does, or if this agent can never use the bundle.
     pub(crate) fn switch_to(&self, bundle: Bundle) -> anyhow::Result<()> {
         let id = bundle.id();
+        let bundle = bundle.for_sensor(self.sensor())?;
         let suitable = suits(self.given.manifest(), bundle.manifest());
         anyhow::ensure!(suitable, "the bundle {id} reads other columns, windows or clips");
         *lock(&self.current) = Arc::new(self.loader.load(&bundle)?);

@@ -11,7 +11,7 @@ use sidewire_data::{
     InputOptions, KeyColumns, PcmFormat,
     limits::{NAME_BYTES, SAMPLE_RATES},
 };
-use sidewire_model::{RungChoice, RuntimeOptions};
+use sidewire_model::{RungChoice, RuntimeOptions, frame::FrameOptions};
 use sidewire_service::CloudOptions;
 
 /// What happens to a new sample when the spool is full.
@@ -32,17 +32,20 @@ pub struct Options {
     /// The bundle, or its edge half
     #[arg(long, value_name = "MODEL", required_unless_present = "status", env = "SIDEWIRE_MODEL")]
     pub(crate) model: Option<PathBuf>,
+    /// Which of the bundle's sensors this is, if it has several
+    #[arg(long, value_name = "NAME", env = "SIDEWIRE_SENSOR")]
+    pub(crate) sensor: Option<String>,
     /// A file of samples, a glob of files, or - for JSON Lines on standard input [default: only drain the spool]
     #[arg(long, value_name = "DATA", env = "SIDEWIRE_INPUT")]
     pub(crate) input: Option<PathBuf>,
     /// Keep reading as the files grow, are rotated or appear
-    #[arg(long, requires = "input", conflicts_with_all = ["print_codes", "again"], env = "SIDEWIRE_FOLLOW")]
+    #[arg(long, requires = "input", conflicts_with_all = ["print_codes", "print_frames", "again"], env = "SIDEWIRE_FOLLOW")]
     pub(crate) follow: bool,
     /// The directory where samples wait until the cloud has stored their results
     #[arg(
         long,
         value_name = "DIR",
-        required_unless_present = "print_codes",
+        required_unless_present_any = ["print_codes", "print_frames"],
         env = "SIDEWIRE_SPOOL"
     )]
     pub(crate) spool: Option<PathBuf>,
@@ -52,6 +55,9 @@ pub struct Options {
     /// Column of side-row keys [default: the device's name]
     #[arg(long, value_name = "COL", env = "SIDEWIRE_KEY")]
     key: Option<String>,
+    /// The key of every sample, such as the one thing that several sensors watch
+    #[arg(long, value_name = "KEY", conflicts_with = "key", value_parser = name, env = "SIDEWIRE_FIXED_KEY")]
+    pub(crate) fixed_key: Option<String>,
     /// Column of times, or DATE,TIME for two [default: now]
     #[arg(long, value_name = "COL", env = "SIDEWIRE_TIME")]
     time: Option<String>,
@@ -84,7 +90,10 @@ pub struct Options {
     /// Send at most this many bytes a second, framing included, with shorter codes if need be
     #[arg(long, value_name = "SIZE", value_parser = rate, env = "SIDEWIRE_MAX_RATE")]
     pub(crate) max_rate: Option<NonZeroU64>,
-    /// Wait this long for more samples before sending a batch
+    /// Also upload X itself for this share of the samples, such as 0.01, to train on later
+    #[arg(long, value_name = "SHARE", default_value = "0", value_parser = share, conflicts_with_all = ["print_codes", "print_frames"], env = "SIDEWIRE_RAW_SHARE")]
+    pub(crate) raw_share: f64,
+    /// Wait this long for more samples before sending a batch. With --print-frames or --frame-samples, 0s waits for a full frame
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration, env = "SIDEWIRE_LINGER")]
     pub(crate) linger: Duration,
     /// The longest wait between attempts to reach the cloud
@@ -108,12 +117,23 @@ pub struct Options {
     /// Print each sample's code as JSON, with no spool and no connection
     #[arg(long, requires = "input", conflicts_with = "status")]
     pub(crate) print_codes: bool,
+    /// Print frames as JSON, for a modem, with no spool and no connection
+    #[arg(long, requires = "input", conflicts_with_all = ["status", "print_codes", "update"])]
+    pub(crate) print_frames: bool,
     /// Serve Prometheus metrics at this address
     #[arg(long, value_name = "ADDR", env = "SIDEWIRE_METRICS_LISTEN")]
     pub(crate) metrics_listen: Option<SocketAddr>,
     /// Let --metrics-listen reach beyond loopback
     #[arg(long, env = "SIDEWIRE_ALLOW_UNAUTHENTICATED")]
     pub(crate) allow_unauthenticated: bool,
+    #[command(flatten)]
+    pub(crate) frames: FrameOptions,
+    /// With --print-frames, the number that tells this run from others [default: from the first sample's time]
+    #[arg(long, value_name = "N", requires = "print_frames")]
+    pub(crate) frame_boot: Option<u64>,
+    /// The client id at a broker [default: a random one]
+    #[arg(long, value_name = "ID", env = "SIDEWIRE_MQTT_CLIENT_ID")]
+    pub(crate) mqtt_client_id: Option<String>,
     #[command(flatten)]
     pub(crate) cloud: CloudOptions,
     #[command(flatten)]
@@ -133,6 +153,11 @@ fn name(text: &str) -> Result<String, String> {
         1..=NAME_BYTES => Ok(text.to_owned()),
         bytes => Err(format!("it has {bytes} bytes; the limit is 1 byte to 1 KiB")),
     }
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or_else(|| "it must be from 0 to 1, as 0.01 is for one sample in a hundred".to_owned())
 }
 
 fn rate(text: &str) -> Result<NonZeroU64, String> {

@@ -6,25 +6,21 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::{Router, routing::get};
 use prometheus_client::registry::Registry;
 use sidewire_data::Reader;
-use sidewire_service::{
-    Backoff, BadInput, Connector, Unfinished,
-    delivery::{BootId, Reply},
-};
+use sidewire_service::{BadInput, Unfinished, delivery::BootId};
 use tokio::{
     sync::{Mutex, mpsc, oneshot},
-    time::{Instant, sleep},
+    time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    decisions::{Rollout, Sender, Settings},
-    intake::{Acceptor, Intake, print_codes},
+    intake::{Acceptor, Intake, print_codes, print_frames},
     metrics::Metrics,
     model::Models,
     options::Options,
     output::{Offline, Printer, print_status},
+    route::{Route, UplinkParts},
     spool::{self, Backlog, Inflow, SharedSpool, Spool},
-    uplink::GrpcUplink,
 };
 
 /// Commits that wait for their deadline, at most. Past it, the input waits.
@@ -44,47 +40,36 @@ pub fn run(options: Options) -> Result<()> {
     if let (true, Some(path)) = (options.print_codes, &options.input) {
         return print_codes(path, &options, &models.current());
     }
+    // The connection has a thread of its own, so it stays alive while this one syncs.
+    let threads =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    if let (true, Some(path)) = (options.print_frames, &options.input) {
+        let stop = threads.block_on(async { sidewire_service::shutdown_or_hang_up() })?;
+        return print_frames(path, &options, &models.current(), &stop);
+    }
     if options.input.is_none() && !directory.exists() {
         let cause = format!("there is no spool {} to drain, and no --input", directory.display());
         return Err(BadInput(cause).into());
     }
-    let connector = options.cloud.connector()?;
+    let route = Route::new(&options, &models.current())?;
     let device = options.device.clone().unwrap_or_default();
     let spool = Arc::new(SharedSpool::new(Spool::open(&directory, &device)?));
 
-    // The connection has a thread of its own, so it stays alive while this one syncs.
-    let threads =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let outcome = threads.block_on(serve(options, connector, models, spool));
+    let outcome = threads.block_on(serve(options, route, models, spool));
     threads.shutdown_background();
     outcome
 }
 
-fn sender_settings(options: &Options, connector: &Connector) -> Settings {
-    let reply = match (options.no_results, options.probabilities) {
-        (true, _) => Reply::Nothing,
-        (_, true) => Reply::Probabilities,
-        _ => Reply::Labels,
-    };
-    Settings {
-        boot: BootId::random(),
-        reply,
-        linger: options.linger,
-        ack_timeout: connector.timeout,
-        max_rate: options.max_rate.map(u64::from),
-    }
-}
-
 async fn serve(
     options: Options,
-    connector: Connector,
+    route: Route,
     models: Arc<Models>,
     spool: Arc<SharedSpool>,
 ) -> Result<()> {
     let stop = sidewire_service::shutdown_or_hang_up()?;
     let metrics = Arc::new(Metrics::default());
     exit_if_stuck_after(stop.clone(), Arc::clone(&metrics));
-    let traffic = connector.traffic.clone();
+    let traffic = route.traffic();
     if let Some(address) = options.metrics_listen {
         let parts =
             (Arc::clone(&metrics), Arc::clone(&spool), Arc::clone(&models), traffic.clone());
@@ -95,11 +80,11 @@ async fn serve(
         serve_metrics(address, options.allow_unauthenticated, registry).await?;
     }
 
-    let settings = sender_settings(&options, &connector);
+    let boot = BootId::random();
     let (accepted, commits) = mpsc::channel(WAITING_COMMITS);
     let acceptor = Acceptor {
         spool: Arc::clone(&spool),
-        boot: settings.boot,
+        boot,
         spool_max: options.spool_max.as_u64(),
         when_full: options.when_full,
         is_endless: options.follow,
@@ -114,22 +99,19 @@ async fn serve(
         printer: &printer,
         deadline: options.deadline.unwrap_or_default(),
     };
-    let uplink = GrpcUplink {
-        connector,
-        backoff: Backoff::new(options.max_backoff),
-        sender: Sender::new(settings, Instant::now()),
-        rollout: Rollout::new(options.update),
+    let intake = Intake { options: options.clone(), models: Arc::clone(&models), acceptor };
+    let intake = start_intake(intake, options.input.clone())?;
+    let parts = UplinkParts {
+        options: &options,
+        boot,
         spool: &spool,
         models: &models,
         printer: &printer,
         metrics: &metrics,
-        last_complaint: String::new(),
     };
-    let path = options.input.clone();
-    let intake = start_intake(Intake { options, models: Arc::clone(&models), acceptor }, path)?;
 
     let sent = tokio::select! {
-        sent = uplink.run() => sent,
+        sent = route.send(parts) => sent,
         Err(error) = offline.run(commits) => Err(error),
         () = keep_up(&spool, &models) => Ok(()),
         () = stop.cancelled() => Ok(()),

@@ -1,5 +1,6 @@
 //! Sidewire's gRPC protocol, and the Open Inference Protocol.
 
+mod codec;
 mod samples;
 
 pub use samples::{BATCH_SAMPLES, Samples};

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sidewire_data::Time;
 use sidewire_model::{Kind, RungChoice, Schema};
 use sidewire_proto::v1::{PutSideRequest, SideRow};
-use sidewire_service::CloudOptions;
+use sidewire_service::{CloudOptions, delivery::Origin};
 
 use crate::{fleet::Fleet, output, remote::Remote};
 
@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Draw each sample's key from this many [default: the device's own]
     #[arg(long, value_name = "N")]
     keys: Option<NonZeroUsize>,
+    /// Which of the bundle's sensors the devices are, if it has several
+    #[arg(long, value_name = "NAME")]
+    sensor: Option<String>,
     /// An earlier run has loaded the side rows
     #[arg(long)]
     side_loaded: bool,
@@ -74,6 +77,7 @@ fn side_json(schema: &Schema) -> String {
 pub(crate) fn run(args: Args) -> Result<()> {
     let mut remote = Remote::connect(&args.cloud, false)?;
     let manifest = remote.manifests()?.pop().context("the cloud serves no bundle")?;
+    let manifest = manifest.for_sensor(args.sensor.as_deref())?;
     let keys = if args.side_loaded { 0 } else { args.keys.unwrap_or(args.devices).get() };
     if manifest.details.side_window.is_some() {
         tracing::warn!("each key gets one side row and no window, so the answers will not use S");
@@ -88,7 +92,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     let fleet = Fleet {
         connector: args.cloud.connector()?,
-        bundle: manifest.id,
+        origin: Origin::of(&manifest),
         quantiser: manifest.quantiser,
         rung: manifest.quantiser.pick(args.rung)?,
         period: args.rate.map(|rate| Duration::from_secs(1) / rate.get()),

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
-use sidewire_learn::{ClassScore, Evaluation, Figures, Verdict};
+use sidewire_learn::{ClassScore, Contributions, Evaluation, Figures, Verdict};
 use sidewire_model::{Bundle, Half, Runtime, RuntimeOptions};
 
 use crate::{
     output::{self, percent},
     samples::SampleArgs,
+    sensor_flags::SensorChoice,
 };
 
 /// Of more classes than this, the table shows those that are missed most often.
@@ -23,6 +24,8 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    sensors: SensorChoice,
+    #[command(flatten)]
     samples: SampleArgs,
     #[command(flatten)]
     runtime: RuntimeOptions,
@@ -30,9 +33,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let bundle = Bundle::open(&args.model, Half::Both)?;
-    let table = args.samples.samples()?.for_bundle(bundle.manifest()).read(&args.data)?;
+    let chosen = args.sensors.of(bundle.manifest())?;
+    let table =
+        args.samples.samples()?.for_bundle(bundle.manifest()).read_sensors(&args.data, chosen)?;
     let weight = args.samples.weight.as_deref();
-    let evaluation = Evaluation::new(&bundle, &table, weight, &Runtime::new(&args.runtime)?)?;
+    let evaluation =
+        Evaluation::of_sensors(&bundle, chosen, &table, weight, &Runtime::new(&args.runtime)?)?;
 
     let verdict = Verdict::new(bundle.manifest(), &evaluation.figures);
     if evaluation.suspect > 0.0 {
@@ -46,8 +52,23 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         print_classes(evaluation.classes)?;
         output::text("")?;
     }
+    if let Some(contributions) = &evaluation.contributions {
+        print_contributions(contributions)?;
+    }
     output::text(format_args!("On {} samples:", evaluation.figures.samples()))?;
     output::verdict(&verdict)
+}
+
+fn print_contributions(contributions: &Contributions) -> anyhow::Result<()> {
+    let sensors = contributions.sensor_table();
+    output::text("What each sensor adds to the others:")?;
+    output::table(&sensors.header, sensors.rows)?;
+    output::text(format_args!("{}\n", contributions.sentence()))?;
+
+    let splits = contributions.split_table();
+    output::text("Each sensor's bits in the split that did best on training's held-out rows:")?;
+    output::table(&splits.header, splits.rows)?;
+    output::text("")
 }
 
 fn print_classes(mut classes: Vec<ClassScore>) -> anyhow::Result<()> {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use sidewire_learn::{CLibrary, COptions};
-use sidewire_model::{Bundle, Half};
+use sidewire_model::{Bundle, Half, RungChoice, frame::FrameOptions};
 
 use crate::output;
 
@@ -18,6 +18,9 @@ pub(crate) struct Args {
     /// The prefix of the files, functions and macros
     #[arg(long, default_value = "sidewire")]
     name: String,
+    /// Which of the bundle's sensors the device is, if it has several
+    #[arg(long, value_name = "NAME")]
+    sensor: Option<String>,
     /// Also answer on the device, without S
     #[arg(long)]
     offline: bool,
@@ -27,6 +30,10 @@ pub(crate) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    rung: RungChoice,
+    #[command(flatten)]
+    frames: FrameOptions,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
@@ -34,6 +41,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut options = COptions::default();
     options.name = args.name;
     options.offline_bits = args.offline.then_some(args.offline_bits);
+    options.sensor = args.sensor;
+    options.rung = args.rung;
+    options.frames = args.frames;
     let library = CLibrary::new(&bundle, &options)?;
     library.save(&args.c)?;
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 use sidewire_learn::{Figures, Verdict};
-use sidewire_model::{Bits, Bundle, Field, Half, Kind, Schema};
+use sidewire_model::{Bits, Bundle, Field, Half, Kind, Manifest, Refitted, Schema, frame::Tag};
 
 use crate::output;
 
@@ -28,6 +28,9 @@ struct Column<'a> {
     column: &'a str,
     /// `x` or `side`.
     role: &'static str,
+    /// Of a bundle with several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sensor: Option<&'a str>,
     kind: &'static str,
     /// Of an array, a window or an image.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -40,12 +43,14 @@ struct Column<'a> {
 
 fn columns<'a>(
     role: &'static str,
+    sensor: Option<&'a str>,
     schema: &'a Schema,
     extractors: &'a [String],
 ) -> Vec<Column<'a>> {
     let column = |(position, field): (usize, &'a Field)| Column {
         column: &field.column,
         role,
+        sensor,
         kind: match field {
             Field { clock: Some(_), .. } => "time",
             Field { sound: Some(_), .. } => "sound",
@@ -91,14 +96,28 @@ fn figures(values: &[f64], digits: usize) -> String {
     values.iter().map(|value| format!("{value:.digits$}")).collect::<Vec<_>>().join(" ")
 }
 
+fn frame_tag(manifest: &Manifest) -> String {
+    Tag::short(manifest.encoder()).to_string()
+}
+
 pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     let manifest = bundle.manifest();
     let details = &manifest.details;
     let quantiser = manifest.quantiser;
     let labels = manifest.labels.values();
-    let x = columns("x", &manifest.x, &details.x_extractors);
-    let side = columns("side", &manifest.side, &details.side_extractors);
+    let devices = manifest.sensor_views();
+    let name_of = |position: usize| details.sensors.get(position).map(|sensor| &*sensor.name);
+    let x = devices
+        .iter()
+        .enumerate()
+        .map(|(at, own)| columns("x", name_of(at), &own.x, &own.details.x_extractors));
+    let x: Vec<Vec<Column<'_>>> = x.collect();
+    let side = columns("side", None, &manifest.side, &details.side_extractors);
     let edge_bytes: usize = bundle.files(Half::Edge).map(|(_, bytes)| bytes.len()).sum();
+    let sizes: Vec<usize> = (0..devices.len())
+        .map(|at| bundle.for_sensor(name_of(at)).map_or(0, |own| own.edge_size()))
+        .collect();
+    let largest_f = sizes.iter().copied().max().unwrap_or(0);
     let validation = Figures::on_held_out_rows(manifest);
     let verdict = Verdict::new(manifest, &validation);
     let objective = json!(manifest.training_objective());
@@ -106,16 +125,17 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
         let mut summary = json!({
             "id": manifest.id,
             "encoder": manifest.encoder(),
+            "frame_tag": frame_tag(manifest),
             "objective": objective,
             "labels": labels,
             "label": manifest.label,
-            "x": manifest.x.columns().collect::<Vec<_>>(),
+            "x": x.iter().flatten().map(|column| column.column).collect::<Vec<_>>(),
             "side": manifest.side.columns().collect::<Vec<_>>(),
-            "columns": x.iter().chain(&side).collect::<Vec<_>>(),
+            "columns": x.iter().flatten().chain(&side).collect::<Vec<_>>(),
             "k": quantiser.k,
             "bits": quantiser.bits,
             "edge_half_bytes": edge_bytes,
-            "edge_size": bundle.edge_size(),
+            "edge_size": largest_f,
             "gains": details.gains,
             "correlations": manifest.correlations,
             "training_sigmas": manifest.training_sigmas,
@@ -125,6 +145,23 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
         if details.numeric.is_some() {
             summary["target"] = summary["label"].take();
             summary["knots"] = std::mem::replace(&mut summary["labels"], json!([]));
+        }
+        if !details.sensors.is_empty() {
+            let sensors = devices.iter().zip(&sizes).enumerate().map(|(at, (own, size))| {
+                json!({
+                    "name": name_of(at),
+                    "x": own.x.columns().collect::<Vec<_>>(),
+                    "encoder": own.encoder(),
+                    "frame_tag": frame_tag(own),
+                    "edge_size": size,
+                    "gains": own.details.gains,
+                })
+            });
+            summary["sensors"] = sensors.collect();
+            summary["frame_tag"].take();
+        }
+        if let Some(refit) = &details.refit {
+            summary["refit"] = json!(refit);
         }
         if let Some(length) = details.code_bits {
             summary["code_bits"] = length.into();
@@ -139,8 +176,11 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
         |name: &str, text: &dyn std::fmt::Display| output::text(format_args!("{name:14}{text}"));
     line("bundle", &manifest.id)?;
     line("objective", &objective.as_str().unwrap_or_default())?;
-    for (name, columns) in [("X", &x), ("S", &side)] {
-        line(name, &describe(columns).join(&format!("\n{:14}", "")))?;
+    let x = x.iter().enumerate().map(|(at, columns)| {
+        (name_of(at).map_or("X".to_owned(), |name| format!("X of {name} ")), columns)
+    });
+    for (name, columns) in x.chain([("S".to_owned(), &side)]) {
+        line(&name, &describe(columns).join(&format!("\n{:14}", "")))?;
     }
     if let Some(window) = &details.side_window {
         line("side window", &format_args!("the key's last {} side rows", window.length()))?;
@@ -153,12 +193,32 @@ pub(crate) fn print(bundle: &Bundle, as_json: bool) -> anyhow::Result<()> {
     }
     let unit = if quantiser.bits == Bits::ONE { "bit" } else { "bits" };
     line("code", &format_args!("up to {} features of {} {unit}", quantiser.k, quantiser.bits))?;
-    let [half, f] = [edge_bytes, bundle.edge_size()].map(|bytes| bytes.div_ceil(1024));
-    line("edge half", &format_args!("{half} KiB, of which edge.onnx is {f} KiB"))?;
-    if details.gains.is_empty() {
+    let [half, f] = [edge_bytes, largest_f].map(|bytes| bytes.div_ceil(1024));
+    let graph = if details.sensors.is_empty() { "edge.onnx" } else { "the largest sensor's graph" };
+    line("edge half", &format_args!("{half} KiB, of which {graph} is {f} KiB"))?;
+    if !details.sensors.is_empty() {
+        for sensor in &details.sensors {
+            line(&format!("{} gains ", sensor.name), &figures(&sensor.gains, 3))?;
+        }
+    } else if details.gains.is_empty() {
         line("correlations", &figures(&manifest.correlations, 2))?;
     } else {
         line("gains", &figures(&details.gains, 3))?;
+    }
+    if let Some(Refitted { from, labels, old, new, is_better, .. }) = &details.refit {
+        let change = match details.numeric {
+            Some(_) => format!("the RMSE went from {old:.4} to {new:.4}"),
+            None => {
+                format!("accuracy went from {} to {}", output::percent(*old), output::percent(*new))
+            }
+        };
+        let verdict = if *is_better { "" } else { ", which is no better" };
+        line(
+            "refit",
+            &format_args!(
+                "of {from}, on {labels} late labels. On the held-out codes, as they were sent, {change}{verdict}"
+            ),
+        )?;
     }
     if let Some(held_out) = &details.held_out {
         line("held out", held_out)?;

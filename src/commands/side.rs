@@ -1,11 +1,10 @@
-use std::{path::PathBuf, sync::mpsc::sync_channel};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use sidewire_data::{Error, InputOptions, KeyColumns, Reader};
 use sidewire_service::CloudOptions;
-use tokio_util::sync::CancellationToken;
 
-use crate::{remote::Remote, side_feed::SideFeed};
+use crate::{live, remote::Remote, side_feed::SideFeed};
 
 /// Records that are read ahead of the cloud, at most.
 const WAITING_NUMBERS: usize = 1 << 18;
@@ -31,45 +30,19 @@ pub(crate) struct Args {
     read: InputOptions,
 }
 
-/// A token that SIGINT or SIGTERM cancels, watched by a thread of its own.
-fn stop_signal() -> Result<CancellationToken> {
-    let runtime = sidewire_service::threads(1)?;
-    let stop = runtime.block_on(async { sidewire_service::shutdown_or_hang_up() })?;
-    let stopped = stop.clone().cancelled_owned();
-    std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(stopped))?;
-    Ok(stop)
-}
-
 pub(crate) fn run(args: Args) -> Result<()> {
-    // A file can be sent again. What has left a pipe cannot, so a stop first stores it.
-    let live = Reader::is_pipe(&args.data);
-    let stop = if live { stop_signal()? } else { CancellationToken::new() };
-    let mut reader = sidewire_service::open_input(&args.data, &args.read, &stop)?;
+    let is_live = Reader::is_pipe(&args.data);
+    let stop = live::stop_signal(&args.data)?;
+    let reader = sidewire_service::open_input(&args.data, &args.read, &stop)?;
     let name = reader.name().to_owned();
     let keys = KeyColumns { key: Some(args.key), time: args.time };
     reader.require(keys.names())?;
 
-    let mut remote = Remote::connect(&args.cloud, live)?;
+    let mut remote = Remote::connect(&args.cloud, is_live)?;
     remote.stop = stop.clone();
-    let mut feed = SideFeed::new(remote, keys, args.side, live, reader.bad_rows())?;
-    let (records, ready) = sync_channel((WAITING_NUMBERS / feed.width()).clamp(1, 5000));
-    std::thread::spawn(move || reader.try_for_each(|record| records.send(record)).ok());
-
-    loop {
-        // A live row goes at once, with any that arrived during the last call.
-        let record = match ready.try_recv() {
-            Ok(record) => record,
-            Err(_) => {
-                if live {
-                    feed.flush()?;
-                }
-                let Ok(record) = ready.recv() else { break };
-                record
-            }
-        };
-        feed.add(record)?;
-    }
-    feed.flush()?;
+    let mut feed = SideFeed::new(remote, keys, args.side, is_live, reader.bad_rows())?;
+    let ahead = (WAITING_NUMBERS / feed.width()).clamp(1, 5000);
+    live::send_all(reader, is_live, ahead, &mut feed)?;
     if feed.stored() == 0 && !stop.is_cancelled() {
         return Err(Error::no_samples(&name, None).into());
     }

@@ -1,11 +1,12 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use prost::Message as _;
-use sidewire_learn::{Sweep, SweepMethod};
+use sidewire_learn::{Link, LinkUse, Sweep, SweepMethod};
 use sidewire_model::{Bits, Runtime, RuntimeOptions};
-use sidewire_proto::{
-    Samples,
-    v1::{Open, Up, up::Message},
+use sidewire_proto::v1::{Open, Up, up::Message};
+use sidewire_service::{
+    delivery::{Batch, Codes},
+    wire::{BatchCodec, read_hello},
 };
 
 use crate::{output, task::TaskArgs};
@@ -36,6 +37,15 @@ pub(crate) struct Args {
     /// Methods [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     methods: Vec<SweepMethod>,
+    /// Also say what a day on this link costs: tcp, a LoRaWAN data rate such as eu868-dr0 or us915-dr0, or the bytes in a message of fixed size
+    #[arg(long, value_name = "LINK", requires = "period")]
+    link: Option<Link>,
+    /// From one sample to the next, on that link
+    #[arg(long, value_name = "DURATION", requires = "link", value_parser = humantime::parse_duration)]
+    period: Option<Duration>,
+    /// The longest that a sample waits for others [default: until a frame is full, or 10m on tcp]
+    #[arg(long, value_name = "DURATION", requires = "link", value_parser = humantime::parse_duration)]
+    linger: Option<Duration>,
     #[command(flatten)]
     task: TaskArgs,
     #[command(flatten)]
@@ -45,21 +55,23 @@ pub(crate) struct Args {
 /// Encodes the stream's own messages for samples a second apart, and counts the bytes of each
 /// sample with gRPC's and HTTP/2's headers: in batches of 64, and singly.
 fn meter(payload: usize) -> [f64; 2] {
+    if payload == 0 {
+        return [0.0; 2];
+    }
+    let hello = read_hello(Open::default());
     [64, 1].map(|count: usize| {
-        let samples = Samples {
-            first_seq: 100_000,
-            codes: vec![0; count * payload],
-            times: (1..=count as i64).map(|second| 1000 * second).collect(),
-            ..Samples::default()
+        let mut stream = BatchCodec::new(&hello);
+        let mut message_bytes = |first_seq: usize| {
+            let codes = Codes { k: 0, bytes: vec![0xff; count * payload] };
+            let times = (first_seq..first_seq + count).map(|second| 1000 * (second as i64 + 1));
+            let batch = Batch::new(hello.origin, codes, times.collect());
+            let packed = stream.write_packed(&Batch { first_seq: first_seq as u64, ..batch });
+            5 + Up { message: Some(Message::Batch(packed)) }.encoded_len()
         };
-        let message =
-            5 + Up { message: Some(Message::Batch(samples.to_batch(&mut Open::default()))) }
-                .encoded_len();
-        if payload == 0 {
-            0.0
-        } else {
-            (message + 9 * message.div_ceil(16 << 10)) as f64 / count as f64
-        }
+        // The first batch also tells the period.
+        message_bytes(0);
+        let message = message_bytes(count);
+        (message + 9 * message.div_ceil(16 << 10)) as f64 / count as f64
     })
 }
 
@@ -79,6 +91,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     choose(&mut sweep.bits, args.bits);
     choose(&mut sweep.seeds, args.seeds);
     choose(&mut sweep.ks, args.ks);
+    sweep.link = args.link.zip(args.period).map(|(link, period)| {
+        let mut link = LinkUse::new(link, period);
+        link.linger = args.linger;
+        link
+    });
     let has_backbone = sweep.recipe.settings.backbone.is_some();
     let runtime = if has_backbone { Runtime::new(&args.runtime)? } else { Runtime::TRACT };
 

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use sidewire_cloud::Right;
+use sidewire_cloud::{Scope, TokenRight};
 
 use crate::output;
 
@@ -14,12 +14,21 @@ pub(crate) struct Args {
     name: String,
     /// What the token may do, separated by commas
     #[arg(long, value_delimiter = ',', default_value = "send")]
-    rights: Vec<Right>,
+    rights: Vec<TokenRight>,
+    /// Let it send only this sensor's codes
+    #[arg(long, value_name = "NAME")]
+    sensor: Option<String>,
+    /// Let it send only under these keys, separated by commas. `barn-*` is every key that starts so
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    keys: Vec<String>,
     /// The file that `cloud --tokens` reads. Delete an entry from it to revoke a token
     #[arg(long, value_name = "FILE", env = "SIDEWIRE_TOKENS")]
     tokens: PathBuf,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    output::text(sidewire_cloud::issue_token(&args.tokens, &args.name, &args.rights)?)
+    let mut scope = Scope::default();
+    scope.sensor = args.sensor;
+    scope.keys = args.keys;
+    output::text(sidewire_cloud::add_token(&args.tokens, &args.name, &args.rights, &scope)?)
 }

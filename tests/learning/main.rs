@@ -11,6 +11,8 @@ mod extractors;
 mod neural;
 mod numbers;
 mod oracles;
+mod packed;
+mod sensors;
 mod sounds;
 mod suspects;
 mod sweep;

@@ -10,6 +10,33 @@ use crate::{
 };
 
 #[test]
+fn a_sweep_says_what_a_day_on_a_link_costs() {
+    let scratch = Scratch::new();
+    let sweep = format!(
+        "sweep train.csv --test test.csv {LANDSAT} {QUICK} --ks 1 --methods refined,label,raw --out out"
+    );
+    let said = scratch.ok(&format!("{sweep} --period 1m --link us915-dr0")).out;
+    assert!(
+        said.contains("X costs 28.0 times as much")
+            && scratch.read("out/report.html").contains("On the link"),
+        "{said}"
+    );
+    let costs = scratch.read("out/link.csv");
+    let rows: Vec<Vec<&str>> = costs.lines().skip(1).map(|row| row.split(',').collect()).collect();
+    // 14 codes in 24 bytes and 370.7 ms, and 18 labels of 3 bits.
+    assert_eq!([rows[0][1], rows[0][3], rows[0][4], rows[0][5]], ["4.0", "102.9", "2469", "38.1"]);
+    assert_eq!(
+        [rows[1][0], rows[1][3], rows[2][0], rows[2][3]],
+        ["label", "80.0", "raw", "2880.0"]
+    );
+
+    let hasty = scratch.ok(&format!("{sweep} --period 1m --link tcp --linger 0s")).says(&["kept"]);
+    assert!(hasty.out.contains("does not pay"), "{}", hasty.out);
+    scratch.run(&format!("{sweep} --period 1m --link eu868-dr9")).refused(&["eu868-dr6"]);
+    scratch.run(&format!("{sweep} --period 0s --link 20")).refused(&["--period"]);
+}
+
+#[test]
 fn an_interrupted_sweep_resumes_and_its_report_reads_on_a_phone() {
     let scratch = Scratch::new();
     for name in ["train.csv", "test.csv"] {

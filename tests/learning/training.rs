@@ -12,7 +12,22 @@ fn the_demo_beats_either_half_alone_with_two_bytes() {
             && figure("accuracy") > figure("x_only").max(figure("side_only")),
         "{found}"
     );
-    assert!(figure("socket_bytes_per_sample") > 2.0);
+    assert!(figure("socket_bytes_per_sample") > 2.0 && figure("edge_size") > 1000.0);
+
+    let [side, label, _, byte, _, raw] = &found["rows"].as_array().unwrap()[..] else {
+        panic!("{found}")
+    };
+    let of = |row: &serde_json::Value, name: &str| row[name].as_f64().unwrap();
+    assert!(
+        of(side, "accuracy") < of(label, "accuracy")
+            && of(label, "accuracy") < of(byte, "accuracy"),
+        "{found}"
+    );
+    assert!(of(raw, "accuracy") - of(byte, "accuracy") < 0.02, "{found}");
+    assert!(
+        (1.0..1.5).contains(&of(byte, "lorawan_bytes")) && of(raw, "lorawan_bytes") > 10.0,
+        "{found}"
+    );
 }
 
 #[test]

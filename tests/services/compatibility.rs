@@ -1,25 +1,32 @@
-//! What format version 1 stored still opens, and its clients still work.
+//! What each format version stored still opens, and its clients still work.
 //!
-//! The files in tests/fixtures/v1 never change. A new format version adds a directory.
+//! The files in tests/fixtures never change. A new format version adds a directory.
 
 use prost::Message;
 use prost_types::{DescriptorProto, FileDescriptorSet};
+use serde_json::Value;
 
 use crate::{
+    labels::monitor,
+    postgres::Postgres,
     redis::{Redis, each_store},
     support::{Process, ROOT, Scratch, Server, assert_near, edge, field, until},
 };
 
-fn fixtures() -> Scratch {
+fn fixtures(version: &str) -> Scratch {
     let scratch = Scratch::new();
-    scratch.shell(&format!("cp -r {ROOT}/tests/fixtures/v1/. .; chmod -R u+w .")).ok();
+    scratch.shell(&format!("cp -r {ROOT}/tests/fixtures/{version}/. .; chmod -R u+w .")).ok();
     scratch
+}
+
+fn numbers(lines: &[Value], name: &str) -> Vec<f64> {
+    lines.iter().map(|line| line[name].as_f64().unwrap()).collect()
 }
 
 #[test]
 fn a_bundle_a_spool_and_a_store_of_version_1_open_whole() {
     // The store holds the side rows and the first 10 results. The spool holds the next 10.
-    let scratch = fixtures();
+    let scratch = fixtures("v1");
     let expected = scratch.shell("cat expected.jsonl").lines();
     let predicted = scratch.ok("predict model samples.csv --key id --bytes 2").lines();
 
@@ -37,17 +44,54 @@ fn a_bundle_a_spool_and_a_store_of_version_1_open_whole() {
             for name in ["seq", "key", "bundle", "label", "k", "basis"] {
                 assert_eq!(field(lines, name), field(&expected, name));
             }
-            let [found, expected] = [lines, &expected].map(|lines| {
-                lines.iter().map(|line| line["confidence"].as_f64().unwrap()).collect::<Vec<_>>()
-            });
-            assert_near(&found, &expected, 1e-4);
+            assert_near(&numbers(lines, "confidence"), &numbers(&expected, "confidence"), 1e-4);
         }
     }
 }
 
 #[test]
+fn bundles_a_spool_stores_and_tokens_of_version_2_open_whole() {
+    // Each store holds the side rows, red's 20 results with their raw X, green's first 10, the labels of
+    // both sensors' first 10, and a held frame for the bundle `number`. The spool holds green's next 10.
+    let scratch = fixtures("v2");
+    let expected = scratch.shell("cat expected.jsonl").lines();
+    let predict =
+        |bundle| scratch.ok(&format!("predict {bundle} samples.csv --key id --time at")).lines();
+    let estimates = scratch.shell("cat expected-number.jsonl").lines();
+    for name in ["value", "low", "high"] {
+        assert_near(&numbers(&predict("number"), name), &numbers(&estimates, name), 0.01);
+    }
+
+    let redis = Redis::with(&scratch, "--dbfilename cloud.rdb");
+    let postgres = Postgres::start();
+    postgres.iter().for_each(|postgres| drop(postgres.sql(&scratch.read("cloud.sql"))));
+    for (name, store) in each_store(&redis).chain(postgres.iter().map(Postgres::named)) {
+        let mut cloud = scratch.cloud(&format!("{store} --tokens tokens.toml"));
+        scratch.copy("spool", name);
+        let flags = format!("--device green --token-file green.token --spool {name}");
+        assert_eq!(
+            scratch.ok(&edge(&cloud.url, &format!("--sensor green {flags}"))).lines().len(),
+            10
+        );
+        cloud.process.stop().ok();
+
+        let cloud = scratch.cloud(&format!("{store} --model number --model model"));
+        let results = |flags| scratch.ok(&format!("results --cloud {} {flags}", cloud.url)).lines();
+        for lines in [results("--device green"), predict("model")] {
+            for name in ["seq", "key", "time", "bundle", "label", "k", "basis", "sensors"] {
+                assert_eq!(field(&lines, name), field(&expected, name));
+            }
+            assert_near(&numbers(&lines, "confidence"), &numbers(&expected, "confidence"), 1e-4);
+        }
+        assert_eq!(results("--raw").len(), 20);
+        assert_eq!(monitor(&scratch, &cloud, "")["labelled"], 20);
+        until("the held frame is answered", || results("--device meter").len() == 20);
+    }
+}
+
+#[test]
 fn a_cursor_of_version_1_goes_on_where_it_stopped() {
-    let scratch = fixtures();
+    let scratch = fixtures("v1");
     let redis = Redis::with(&scratch, "--dbfilename cloud.rdb");
     for (name, store) in each_store(&redis) {
         let cloud = scratch.cloud(&store);
@@ -66,7 +110,7 @@ fn a_cursor_of_version_1_goes_on_where_it_stopped() {
 fn a_released_edge_and_a_released_cloud_work_with_these() {
     let released = std::env::var("SIDEWIRE_RELEASED").unwrap();
     for (edge_program, cloud_program) in [(&*released, "sidewire"), ("sidewire", &*released)] {
-        let scratch = fixtures();
+        let scratch = fixtures("v1");
         let line = format!(
             "exec {cloud_program} cloud --model model --store cloud.db --listen 127.0.0.1:0"
         );
@@ -96,7 +140,7 @@ fn a_released_edge_and_a_released_cloud_work_with_these() {
 
 #[test]
 fn a_newer_spool_or_store_is_refused_and_left_as_it_is() {
-    let scratch = fixtures();
+    let scratch = fixtures("v1");
     for (file, line) in [
         ("cloud.db", "cloud --model model --store cloud.db".to_owned()),
         ("spool/spool.db", edge("http://127.0.0.1:1", "")),
@@ -144,10 +188,11 @@ fn facts(descriptor: &[u8]) -> Vec<String> {
 
 #[test]
 fn the_protocol_has_only_been_added_to() {
-    let (released, current) =
-        (facts(include_bytes!("../fixtures/v1/descriptor.bin")), facts(sidewire_proto::DESCRIPTOR));
-    assert!(released.len() > 100);
-    for fact in released {
-        assert!(current.contains(&fact), "this is changed or gone: {fact}");
+    let current = facts(sidewire_proto::DESCRIPTOR);
+    let v1 = facts(include_bytes!("../fixtures/v1/descriptor.bin"));
+    let v2 = facts(include_bytes!("../fixtures/v2/descriptor.bin"));
+    assert!(100 < v1.len() && v1.len() < v2.len());
+    for fact in v1.iter().chain(&v2) {
+        assert!(current.contains(fact), "this is changed or gone: {fact}");
     }
 }

@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use serde_json::Value;
 
 use crate::{
+    postgres::Postgres,
     redis::Redis,
     security::certify,
     support::{Process, ROOT, Scratch, Server, field, has},
@@ -160,4 +161,22 @@ fn compose_and_kubernetes_start_a_ready_cloud_on_a_durable_store() {
         }
         assert!(!cloud.process.stop().ok().log.contains("WARN"));
     }
+}
+
+#[test]
+fn compose_starts_a_ready_cloud_on_postgres() {
+    if !has("python3 -c 'import onnxruntime' && docker-compose version") {
+        return;
+    }
+    let scratch = machine();
+    let Some(postgres) = Postgres::start() else { return };
+    let config =
+        format!("docker-compose -f {ROOT}/deploy/compose.postgres.yaml config --format json");
+    let compose = scratch.shell(&format!("POSTGRES_PASSWORD=secret {config}")).ok().json();
+    let variables = compose["services"]["cloud"]["environment"].as_object().unwrap();
+    let variables: String =
+        variables.iter().map(|(name, value)| format!("{name}={value} ")).collect();
+    let variables = variables.replace("@postgres:5432", &format!("@127.0.0.1:{}", postgres.port));
+    let cloud = serving(start(&scratch, &image("cloud", &variables)), "listening on ");
+    assert_eq!(cloud.http("/v2/health/ready", None, None).0, 200);
 }

@@ -6,6 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::Value;
 
 use crate::{
+    postgres::{Pair, Postgres},
     redis::Redis,
     relay::{Harm, Relay},
     support::{Process, Scratch, Server, edge, field, until},
@@ -23,7 +24,7 @@ enum Fault {
     StopCloud,
     KillCloud,
     EdgeDiskFull,
-    /// The cloud's disk is full, or its Redis is killed and started again.
+    /// The cloud's disk is full, or its store's server is killed, and is started again or replaced by its standby.
     StoreFails,
     TruncateSpool,
 }
@@ -36,13 +37,30 @@ enum Input {
     Pipe,
 }
 
+enum Store {
+    Sqlite,
+    Redis(Redis),
+    Postgres(Postgres),
+    Standby(Box<Pair>),
+}
+
+impl Store {
+    fn flag(&self) -> String {
+        match self {
+            Self::Sqlite => String::new(),
+            Self::Redis(redis) => redis.flag(),
+            Self::Postgres(postgres) => postgres.flag(),
+            Self::Standby(pair) => pair.flag(),
+        }
+    }
+}
+
 struct System {
     input: Input,
     edge: Process,
     clouds: Vec<Server>,
-    redis: Option<Redis>,
     relay: Relay,
-    store: String,
+    store: Store,
     /// Counted by clouds that have been killed since.
     replays: f64,
     scratch: Scratch,
@@ -75,7 +93,7 @@ impl System {
             rng.random_range(0..self.clouds.len()),
             Duration::from_millis(rng.random_range(50..500)),
         );
-        match (fault, &mut self.redis) {
+        match (fault, &mut self.store) {
             (Fault::Link(harm), _) => self.relay.harm(harm),
             (Fault::StopEdge, _) => {
                 until("the edge is past its start", || self.edge.catches_sigterm());
@@ -88,10 +106,16 @@ impl System {
                     self.clouds[replica].process.stop().ok();
                 }
                 self.clouds[replica].process.kill();
-                self.clouds[replica] = self.scratch.cloud(&self.store);
+                self.clouds[replica] = self.scratch.cloud(&self.store.flag());
                 self.aim_relay();
             }
-            (Fault::StoreFails, Some(redis)) => {
+            (Fault::StoreFails, Store::Standby(pair)) => pair.fail_over(),
+            (Fault::StoreFails, Store::Postgres(postgres)) => {
+                postgres.kill();
+                sleep(outage);
+                postgres.restart();
+            }
+            (Fault::StoreFails, Store::Redis(redis)) => {
                 redis.process.kill();
                 sleep(outage);
                 redis.restart(&self.scratch);
@@ -157,16 +181,14 @@ impl System {
     }
 }
 
-fn run(samples: usize, faults: usize, on_redis: bool, input: Input) {
+/// `start` gives no store if its server is not installed.
+fn run(samples: usize, faults: usize, start: fn(&Scratch) -> Option<Store>, input: Input) {
     let scratch = Scratch::with_bundles();
-    let redis = if on_redis { Redis::start(&scratch) } else { None };
-    if on_redis && redis.is_none() {
-        return;
-    }
+    let Some(store) = start(&scratch) else { return };
     scratch.write_samples("samples.csv", samples);
     let expected = scratch.ok("predict model test.csv --key id --bytes 2").lines();
-    let store = redis.as_ref().map_or(String::new(), Redis::flag);
-    let clouds = (0..=usize::from(on_redis)).map(|_| scratch.loaded_cloud(&store)).collect();
+    let replicas = if matches!(store, Store::Sqlite) { 1 } else { 2 };
+    let clouds = (0..replicas).map(|_| scratch.loaded_cloud(&store.flag())).collect();
     let relay = Relay::new(&[]);
     relay.state().allowance = Some(0);
     let _writer = (input == Input::Pipe).then(|| {
@@ -176,7 +198,7 @@ fn run(samples: usize, faults: usize, on_redis: bool, input: Input) {
         Process::spawn(scratch.script(write_and_stay))
     });
     let edge = scratch.spawn(&agent(&relay, input.path()));
-    let mut system = System { input, edge, clouds, redis, relay, store, replays: 0.0, scratch };
+    let mut system = System { input, edge, clouds, relay, store, replays: 0.0, scratch };
     system.aim_relay();
 
     system.suffer(samples, faults);
@@ -220,27 +242,43 @@ fn run(samples: usize, faults: usize, on_redis: bool, input: Input) {
 
 #[test]
 fn every_sample_has_one_result_on_sqlite() {
-    run(100_000, 22, false, Input::File);
+    run(100_000, 22, |_| Some(Store::Sqlite), Input::File);
 }
 
 #[test]
 fn every_sample_has_one_result_with_two_replicas_on_redis() {
-    run(100_000, 22, true, Input::File);
+    run(100_000, 22, |scratch| Redis::start(scratch).map(Store::Redis), Input::File);
+}
+
+#[test]
+fn every_sample_has_one_result_with_two_replicas_on_postgres() {
+    run(100_000, 22, |_| Postgres::start().map(Store::Postgres), Input::File);
+}
+
+#[test]
+fn every_sample_has_one_result_through_failovers_to_a_synchronous_standby() {
+    run(100_000, 22, |_| Pair::start().map(Box::new).map(Store::Standby), Input::File);
 }
 
 #[test]
 fn every_line_of_a_live_pipe_has_one_result() {
-    run(100_000, 22, false, Input::Pipe);
+    run(100_000, 22, |_| Some(Store::Sqlite), Input::Pipe);
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn a_million_samples_survive_200_faults_on_sqlite() {
-    run(1_000_000, 200, false, Input::File);
+    run(1_000_000, 200, |_| Some(Store::Sqlite), Input::File);
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn a_million_samples_survive_200_faults_from_a_pipe_on_redis() {
-    run(1_000_000, 200, true, Input::Pipe);
+    run(1_000_000, 200, |scratch| Redis::start(scratch).map(Store::Redis), Input::Pipe);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn a_million_samples_survive_200_faults_on_postgres_with_a_standby() {
+    run(1_000_000, 200, |_| Pair::start().map(Box::new).map(Store::Standby), Input::File);
 }

@@ -5,6 +5,7 @@ use sidewire_proto::v1::{InferRequest, infer_request::Side};
 
 use crate::{
     grpc::{block_on, client},
+    postgres::Postgres,
     redis::{Redis, each_store},
     support::{QUICK, Scratch, assert_near, edge, field},
 };
@@ -31,8 +32,8 @@ fn every_route_and_store_gives_the_value_and_interval_of_predict() {
         .remove(0);
     let bytes = hex::decode(code["code"].as_str().unwrap()).unwrap();
 
-    let redis = Redis::start(&scratch);
-    for (name, store) in each_store(&redis) {
+    let (redis, postgres) = (Redis::start(&scratch), Postgres::start());
+    for (name, store) in each_store(&redis).chain(postgres.iter().map(Postgres::named)) {
         let mut cloud = scratch.loaded_cloud(&store);
         let flags = format!("--input few.csv --key id --bytes 1 --spool {name}");
         assert_near(&figures(&scratch.ok(&edge(&cloud.url, &flags)).lines()), &expected, 0.01);

@@ -33,6 +33,8 @@ pub(crate) struct State {
     pub(crate) allowance: Option<usize>,
     /// The bytes that have gone up.
     pub(crate) carried: usize,
+    /// The bytes that have come down.
+    pub(crate) returned: usize,
     /// One for each connection that there has been.
     pub(crate) harms: Vec<Option<Harm>>,
 }
@@ -68,6 +70,8 @@ async fn carry(
             let mut state = state.lock().unwrap();
             state.allowance = state.allowance.map(|left| left.saturating_sub(count));
             state.carried += count;
+        } else {
+            state.lock().unwrap().returned += count;
         }
         to.write_all(&buffer[..count]).await?;
     }

@@ -5,6 +5,7 @@ use std::fs;
 use sidewire_model::{Bundle, Graphs, Half};
 
 use crate::{
+    postgres::Postgres,
     redis::{Redis, each_store},
     relay::Relay,
     support::{QUICK, Scratch, edge, field, until},
@@ -99,8 +100,8 @@ fn samples_rejected_for_a_retired_bundle_are_answered_when_it_is_back() {
     let scratch = Scratch::with_bundles();
     scratch.write_samples("rows.csv", 40);
     let expected = scratch.ok("predict model rows.csv --key id").lines();
-    let redis = Redis::start(&scratch);
-    for (name, store) in each_store(&redis) {
+    let (redis, postgres) = (Redis::start(&scratch), Postgres::start());
+    for (name, store) in each_store(&redis).chain(postgres.iter().map(Postgres::named)) {
         scratch.copy("other", &format!("{name}/1"));
         scratch.write(&format!("{name}/{}.retired", scratch.id("model")), "");
         let cloud = scratch.loaded_cloud(&format!("--model {name} {store}"));

@@ -16,25 +16,35 @@ const DOORS: &[(&str, &str)] = &[
     ("/sidewire.v1.Sidewire/FetchEdgeHalf", "send"),
     ("/sidewire.v1.Sidewire/PutSide", "side"),
     ("/sidewire.v1.Sidewire/ListResults", "read"),
-    ("/sidewire.v1.Sidewire/ListBundles", "send side read"),
+    ("/sidewire.v1.Sidewire/ListBundles", "send side read gateway label"),
     ("/inference.GRPCInferenceService/ModelInfer", "send"),
-    ("/inference.GRPCInferenceService/ModelReady", "send side read"),
-    ("/inference.GRPCInferenceService/ModelMetadata", "send side read"),
-    ("/inference.GRPCInferenceService/ServerMetadata", "send side read"),
+    ("/inference.GRPCInferenceService/ModelReady", "send side read gateway label"),
+    ("/inference.GRPCInferenceService/ModelMetadata", "send side read gateway label"),
+    ("/inference.GRPCInferenceService/ServerMetadata", "send side read gateway label"),
     ("/inference.GRPCInferenceService/ServerLive", ""),
     ("/inference.GRPCInferenceService/ServerReady", ""),
-    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "send side read"),
-    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "send side read"),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "send side read gateway label"),
+    (
+        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+        "send side read gateway label",
+    ),
     ("/grpc.health.v1.Health/Check", ""),
+    ("/sidewire.v1.Feedback/PutLabels", "label"),
+    ("/sidewire.v1.Feedback/ListKept", "read"),
+    ("/sidewire.v1.Feedback/Monitor", "read"),
     ("/", "read"),
+    ("/v1/monitor", "read"),
     ("/metrics", "read"),
     ("/v1/infer", "send"),
-    ("/v2", "send side read"),
-    ("/v2/models/sidewire", "send side read"),
-    ("/v2/models/sidewire/ready", "send side read"),
+    ("/v1/frames", "send gateway"),
+    ("/v1/things-stack", "gateway"),
+    ("/v1/chirpstack", "gateway"),
+    ("/v2", "send side read gateway label"),
+    ("/v2/models/sidewire", "send side read gateway label"),
+    ("/v2/models/sidewire/ready", "send side read gateway label"),
     ("/v2/models/sidewire/infer", "send"),
-    ("/v2/models/sidewire/versions/sidewire", "send side read"),
-    ("/v2/models/sidewire/versions/sidewire/ready", "send side read"),
+    ("/v2/models/sidewire/versions/sidewire", "send side read gateway label"),
+    ("/v2/models/sidewire/versions/sidewire/ready", "send side read gateway label"),
     ("/v2/models/sidewire/versions/sidewire/infer", "send"),
     ("/v2/health/live", ""),
     ("/v2/health/ready", ""),
@@ -43,7 +53,9 @@ const DOORS: &[(&str, &str)] = &[
 /// 401, 403, or 200 for a caller that got as far as the service.
 fn knock(cloud: &Server, path: &str, token: Option<&str>) -> u16 {
     if !path.contains('.') {
-        let status = cloud.http(path, path.ends_with("infer").then_some("{}"), token).0;
+        let is_post =
+            path.ends_with("infer") || (path.starts_with("/v1/") && path != "/v1/monitor");
+        let status = cloud.http(path, is_post.then_some("{}"), token).0;
         return if status == 400 { 200 } else { status };
     }
     block_on(async {
@@ -90,7 +102,8 @@ fn everything_but_health_refuses_a_missing_wrong_or_under_privileged_token() {
         }
     }
     let scratch = Scratch::with_bundles();
-    let tokens = ["send", "side", "read"].map(|right| (right, token(&scratch, right, right)));
+    let tokens = ["send", "side", "read", "gateway", "label"]
+        .map(|right| (right, token(&scratch, right, right)));
     let mut cloud = scratch.cloud("--tokens tokens.toml --log debug --admin-listen 127.0.0.1:0");
     for &(path, rights) in DOORS {
         let stranger = if rights.is_empty() { 200 } else { 401 };

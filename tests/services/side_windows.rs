@@ -4,6 +4,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::Value;
 
 use crate::{
+    postgres::Postgres,
     redis::{Redis, each_store},
     support::{QUICK, Scratch, assert_near, edge, field},
 };
@@ -89,8 +90,8 @@ fn training_suggests_a_side_window_and_the_cloud_answers_as_predict_does() {
     ];
     assert_eq!(field(&expected[..9], "basis"), bases);
 
-    let redis = Redis::start(&scratch);
-    for (name, store) in each_store(&redis) {
+    let (redis, postgres) = (Redis::start(&scratch), Postgres::start());
+    for (name, store) in each_store(&redis).chain(postgres.iter().map(Postgres::named)) {
         let cloud = scratch.cloud(&store);
         scratch.ok(&format!("side side.csv {KEYS} --bad-rows skip --cloud {}", cloud.url));
         let served = scratch

@@ -217,7 +217,7 @@ fn a_half_open_stream_is_given_up_at_both_ends() {
     let scratch = Scratch::with_bundles();
     let cloud = scratch.cloud("--keepalive 500ms");
     let relay = Relay::new(&[cloud.address()]);
-    let patient = scratch.spawn(&edge(&relay.url, "--input - --keepalive 1h"));
+    let patient = scratch.spawn(&edge(&relay.url, "--input - --keepalive 400ms --ack-timeout 1h"));
     patient.logs("connected");
     relay.harm(Harm::BlackHole);
     until("the cloud lets go", || cloud.metric("streams") == 0.0 || relay.state().harms.len() > 1);

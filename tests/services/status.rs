@@ -8,11 +8,24 @@ fn the_status_page_shows_devices_as_text_and_fits_a_phone() {
     let cloud = scratch.loaded_cloud("");
     scratch
         .ok(&edge(&cloud.url, &format!("--input test.csv --key id --bytes 2 --device '{name}'")));
+    scratch.ok(&format!("label test.csv --key id --label cover --cloud {}", cloud.url));
+    assert_eq!(cloud.http("/?since=soon", None, None).0, 400);
+    assert!(
+        cloud.http("/v1/monitor?until=2020-01-01", None, None).1.starts_with("{\"samples\":0,")
+    );
     assert!(!cloud.http("/metrics", None, None).1.contains("attacked"));
     if has("chromium --version") {
         let seen = scratch.browse(&cloud.http("/", None, None).1);
         assert_eq!((&seen["attacked"], &seen["overflow"]), (&false.into(), &false.into()));
-        for words in [name, "Ready", "2000\t0\t4000", "cotton crop", &scratch.id("model")] {
+        assert_eq!(seen["plots"], 4);
+        for words in [
+            name,
+            "Accuracy on late labels",
+            "Ready",
+            "2000\t0\t0\t4000",
+            "cotton crop",
+            &scratch.id("model"),
+        ] {
             assert!(seen["text"].as_str().unwrap().contains(words), "{words} is not in {seen}");
         }
     }

@@ -93,11 +93,13 @@ impl Scratch {
             let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join(env!("CARGO_CRATE_NAME"));
             fs::create_dir_all(&out).unwrap();
             symlink(&out, scratch.path("trained")).unwrap();
-            for (name, seed) in [("model", 0), ("other", 1)] {
-                scratch.ok(&format!(
-                    "train train.csv {LANDSAT} {QUICK} --seed {seed} --out trained/{name}"
-                ));
-            }
+            let train_for_tag = |name: &str, seed: u32| {
+                let flags = format!("{LANDSAT} {QUICK} --seed {seed} --out trained/{name} --json");
+                scratch.ok(&format!("train train.csv {flags}")).json()["frame_tag"].clone()
+            };
+            // One pair of encoders in 256 share a tag.
+            let tag = train_for_tag("model", 0);
+            assert!((1..4).any(|seed| train_for_tag("other", seed) != tag));
             out
         });
         for name in ["model", "other"] {

@@ -5,7 +5,10 @@ use std::{path::Path, sync::Arc};
 use arc_swap::ArcSwapOption;
 use sidewire_service::BadInput;
 
-use super::tokens::{self, Hash, Right, Tokens};
+use super::{
+    scope::Scope,
+    tokens::{self, Hash, TokenRight, Tokens},
+};
 use crate::error::{Error, Result};
 
 /// What a connection shows of its other end.
@@ -22,22 +25,42 @@ pub(crate) struct Caller {
     /// The name in its token or certificate, or else its address.
     pub(crate) name: Arc<str>,
     authenticated: bool,
+    /// It may send frames for any device.
+    is_gateway: bool,
     token: Option<Hash>,
+    /// Its token's limits when it was let in.
+    pub(crate) scope: Option<Arc<Scope>>,
+}
+
+impl Caller {
+    /// Fails unless it is `device`, or a gateway.
+    pub(crate) fn may_relay(&self, device: &str) -> Result<()> {
+        if self.is_gateway || *self.name == *device {
+            return Ok(());
+        }
+        let name = &self.name;
+        Err(Error::Denied(format!("{name:?} needs the right gateway to send for {device:?}")))
+    }
 }
 
 /// What a route asks of a caller.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Need {
     AnyRight,
-    Right(Right),
+    Right(TokenRight),
+    /// `send`, for its own frames, or `gateway`.
+    SendOrGateway,
 }
 
 impl Need {
-    fn check(self, name: &str, rights: &[Right]) -> Result<()> {
+    fn check(self, name: &str, rights: &[TokenRight]) -> Result<()> {
         match self {
             Self::Right(right) if !rights.contains(&right) => {
                 let right = format!("{right:?}").to_lowercase();
                 Err(Error::Denied(format!("{name:?} lacks the right {right}")))
+            }
+            Self::SendOrGateway if !rights.contains(&TokenRight::Send) => {
+                Self::Right(TokenRight::Gateway).check(name, rights)
             }
             Self::AnyRight if rights.is_empty() => {
                 Err(Error::Denied(format!("{name:?} has no rights")))
@@ -85,33 +108,54 @@ impl Access {
             let token = token.map(tokens::hash);
             let entry = token.and_then(|hash| tokens.find(&hash)).ok_or(Error::Unauthenticated)?;
             need.check(&entry.name, &entry.rights)?;
-            return Ok(Caller { name: entry.name.as_str().into(), authenticated: true, token });
+            let is_gateway = entry.rights.contains(&TokenRight::Gateway);
+            return Ok(Caller {
+                name: entry.name.as_str().into(),
+                authenticated: true,
+                is_gateway,
+                token,
+                scope: entry.scope().map(Arc::new),
+            });
         }
         let Credentials::Certificates { operators } = &self.otherwise else {
             let name = Arc::clone(&peer.address);
-            return Ok(Caller { name, authenticated: false, token: None });
+            return Ok(Caller {
+                name,
+                authenticated: false,
+                is_gateway: true,
+                token: None,
+                scope: None,
+            });
         };
         let name = peer.certificate.clone().ok_or(Error::Unauthenticated)?;
-        let rights: &[Right] = if operators.iter().any(|operator| **operator == *name) {
-            &[Right::Send, Right::Side, Right::Read]
+        let rights: &[TokenRight] = if operators.iter().any(|operator| **operator == *name) {
+            &[
+                TokenRight::Send,
+                TokenRight::Side,
+                TokenRight::Read,
+                TokenRight::Gateway,
+                TokenRight::Label,
+            ]
         } else {
-            &[Right::Send]
+            &[TokenRight::Send]
         };
         need.check(&name, rights)?;
-        Ok(Caller { name, authenticated: true, token: None })
+        let is_gateway = rights.contains(&TokenRight::Gateway);
+        Ok(Caller { name, authenticated: true, is_gateway, token: None, scope: None })
     }
 
-    /// Fails unless `caller` is `device`, and its token has not been revoked since.
-    pub(crate) fn may_send_as(&self, caller: &Caller, device: &str) -> Result<()> {
+    /// Fails unless `caller` is `device`, and its token has not been revoked since. Returns the
+    /// limits that the token now has.
+    pub(crate) fn may_send_as(&self, caller: &Caller, device: &str) -> Result<Option<Scope>> {
         if caller.authenticated && *caller.name != *device {
             let name = &caller.name;
             return Err(Error::Denied(format!("{name:?} cannot act as the device {device:?}")));
         }
         let (Some(tokens), Some(hash)) = (&*self.tokens.load(), &caller.token) else {
-            return Ok(());
+            return Ok(None);
         };
         match tokens.find(hash) {
-            Some(entry) if entry.rights.contains(&Right::Send) => Ok(()),
+            Some(entry) if entry.rights.contains(&TokenRight::Send) => Ok(entry.scope()),
             _ => Err(Error::Unauthenticated),
         }
     }

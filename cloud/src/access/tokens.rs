@@ -11,26 +11,72 @@ use sha2::{Digest, Sha256};
 use sidewire_service::BadInput;
 use subtle::ConstantTimeEq;
 
+use super::scope::Scope;
 use crate::{error::check_name, watched};
 
 /// What a token may do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Right {
+#[non_exhaustive]
+pub enum TokenRight {
     /// Send samples as the device of this name, infer, and fetch the edge half
     Send,
     /// Write side rows
     Side,
     /// Read results, metrics and the status page
     Read,
+    /// Send frames for any device
+    Gateway,
+    /// Give results their late labels
+    Label,
+}
+
+/// The rights of [`issue_token`]. [`TokenRight`] has these and more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Right {
+    /// [`TokenRight::Send`]
+    Send,
+    /// [`TokenRight::Side`]
+    Side,
+    /// [`TokenRight::Read`]
+    Read,
+}
+
+impl From<Right> for TokenRight {
+    fn from(right: Right) -> Self {
+        match right {
+            Right::Send => Self::Send,
+            Right::Side => Self::Side,
+            Right::Read => Self::Read,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Entry {
     pub(crate) name: String,
-    pub(crate) rights: Vec<Right>,
+    pub(crate) rights: Vec<TokenRight>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sensor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keys: Option<Vec<String>>,
     sha256: String,
+}
+
+impl Entry {
+    /// `None` if the token has no limits.
+    pub(crate) fn scope(&self) -> Option<Scope> {
+        let scope =
+            Scope { sensor: self.sensor.clone(), keys: self.keys.clone().unwrap_or_default() };
+        (scope != Scope::default()).then_some(scope)
+    }
+}
+
+/// A scope limits no other right, so a token that has one must have no other.
+fn only_send(rights: &[TokenRight]) -> bool {
+    rights.iter().all(|right| matches!(right, TokenRight::Send | TokenRight::Gateway))
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -80,6 +126,20 @@ impl Tokens {
                         entry.name
                     )));
                 }
+                if entry.keys.as_ref().is_some_and(Vec::is_empty) {
+                    return Err(BadInput(format!(
+                        "{}: the keys of {:?} are an empty list. Leave it out to allow every key",
+                        file.display(),
+                        entry.name
+                    )));
+                }
+                if entry.scope().is_some() && !only_send(&entry.rights) {
+                    return Err(BadInput(format!(
+                        "{}: {:?} has a sensor or keys, which limit only the rights send and gateway",
+                        file.display(),
+                        entry.name
+                    )));
+                }
                 tokens.0.insert(start(&hash), (hash, entry));
             }
         }
@@ -106,9 +166,27 @@ impl Tokens {
     }
 }
 
-/// Makes a token, adds its hash to the file at `path`, and returns it.
+/// As [`add_token`], for a token with no limits.
 pub fn issue_token(path: &Path, name: &str, rights: &[Right]) -> anyhow::Result<String> {
-    check_name("name", name).map_err(|error| BadInput(error.to_string()))?;
+    let rights = Vec::from_iter(rights.iter().map(|&right| right.into()));
+    add_token(path, name, &rights, &Scope::default())
+}
+
+/// Makes a token that may send only within `scope`, adds its hash to the file at `path`, and returns it.
+pub fn add_token(
+    path: &Path,
+    name: &str,
+    rights: &[TokenRight],
+    scope: &Scope,
+) -> anyhow::Result<String> {
+    let refused = |error: crate::error::Error| BadInput(error.to_string());
+    check_name("name", name).map_err(refused)?;
+    scope.sensor.iter().try_for_each(|sensor| check_name("sensor", sensor)).map_err(refused)?;
+    scope.keys.iter().try_for_each(|key| check_name("key", key)).map_err(refused)?;
+    if *scope != Scope::default() && !only_send(rights) {
+        let cause = "--sensor and --keys limit only the rights send and gateway. Make another token for the others";
+        return Err(BadInput(cause.into()).into());
+    }
     if path.exists() {
         Tokens::read(path)?;
     }
@@ -116,6 +194,8 @@ pub fn issue_token(path: &Path, name: &str, rights: &[Right]) -> anyhow::Result<
     let entry = Entry {
         name: name.to_owned(),
         rights: rights.to_vec(),
+        sensor: scope.sensor.clone(),
+        keys: Some(scope.keys.clone()).filter(|keys| !keys.is_empty()),
         sha256: hex::encode(hash(token.as_bytes())),
     };
     let text = format!("\n{}", toml::to_string(&File { token: vec![entry] })?);

@@ -58,7 +58,7 @@ fn load(path: &Path, runtime: &Runtime, threads: usize) -> sidewire_model::Resul
     for _ in 0..threads {
         halves.push(Box::new(Decoder::new(&bundle, runtime)?));
     }
-    Ok(Served::new(bundle, halves))
+    Served::new(bundle, halves)
 }
 
 impl Loader {

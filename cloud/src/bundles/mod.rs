@@ -3,5 +3,5 @@
 mod catalog;
 mod loader;
 
-pub(crate) use catalog::{Bundles, Catalog, CloudHalf, Served, Standing};
+pub(crate) use catalog::{Bundles, Catalog, CloudHalf, Served, Standing, Untagged};
 pub(crate) use loader::Loader;

@@ -4,11 +4,12 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use sha2::{Digest, Sha256};
 use sidewire_model::Quantiser;
-use sidewire_service::delivery::{Answers, Batch, BootId, Sample};
+use sidewire_service::delivery::{Answer, Answers, Batch, BootId, Sample, Source};
 
 use crate::{
     bundles::Catalog,
-    store::{Ledger, Run, StoredResult},
+    error::Result,
+    store::{Ledger, Store, StoredResult},
 };
 
 /// What a sample is, given what the store holds under its number.
@@ -20,6 +21,28 @@ pub(super) enum Finding {
     Duplicate,
     /// The number is another sample's.
     Conflict,
+}
+
+/// What makes a sample the same as the one that is stored under its number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Likeness {
+    /// Its time, key and code.
+    Exact,
+    /// For a frame with a counter, whose times are not exact: its key and code, and a time within so
+    /// many milliseconds.
+    Within(u64),
+    /// For one such frame whose times prove nothing: its key and code, and those of the rest of its run.
+    WholeRun,
+}
+
+impl Likeness {
+    fn slack(self) -> u64 {
+        match self {
+            Self::Exact => 0,
+            Self::Within(slack) => slack,
+            Self::WholeRun => u64::MAX,
+        }
+    }
 }
 
 /// What the store holds under a run's numbers.
@@ -49,6 +72,7 @@ fn is_same(
     sample: Sample<'_>,
     batch: &Batch,
     stored: &StoredResult,
+    likeness: Likeness,
     quantiser: Option<Quantiser>,
 ) -> bool {
     let same_code = if batch.origin.encodes_like(stored.origin) {
@@ -57,7 +81,8 @@ fn is_same(
         // A second reading of a file may meet a newer bundle.
         batch.reread
     };
-    same_code && sample.key == stored.key && (batch.reread || sample.time == stored.time)
+    let same_time = batch.reread || sample.time.abs_diff(stored.time) <= likeness.slack();
+    same_code && same_time && sample.key == stored.key
 }
 
 /// Where a sample goes when its number in `epoch` is another's. Every replica derives the same,
@@ -68,32 +93,52 @@ pub(super) fn next_epoch(epoch: u64, boot: BootId) -> u64 {
 }
 
 impl Held {
-    pub(super) fn new(ledger: Ledger, results: Vec<StoredResult>) -> Self {
-        Self {
-            ledger,
-            results: results.into_iter().map(|result| (result.id.seq, result)).collect(),
-        }
+    pub(super) fn read(store: &mut dyn Store, source: &Source, seqs: Range<u64>) -> Result<Self> {
+        // The ledger first: a number that is taken in between is then found among the results.
+        let ledger = store.ledger(source)?;
+        let any_taken = seqs.clone().any(|seq| ledger.is_taken(seq));
+        let results = if any_taken { store.stored(source, seqs)? } else { Vec::new() };
+        let results = results.into_iter().map(|result| (result.id.seq, result));
+        Ok(Self { ledger, results: results.collect() })
     }
 
-    fn find(&self, sample: Sample<'_>, batch: &Batch, quantiser: Option<Quantiser>) -> Finding {
+    fn find(
+        &self,
+        sample: Sample<'_>,
+        batch: &Batch,
+        likeness: Likeness,
+        quantiser: Option<Quantiser>,
+    ) -> Finding {
         let duplicate = match self.results.get(&sample.seq) {
-            Some(stored) => is_same(sample, batch, stored, quantiser),
+            Some(stored) => is_same(sample, batch, stored, likeness, quantiser),
             None if !self.ledger.is_taken(sample.seq) => return Finding::New,
-            None => self.ledger.vouches_for(sample, batch.boot),
+            None => self.ledger.vouches_for(sample, batch.boot, likeness.slack()),
         };
         if duplicate { Finding::Duplicate } else { Finding::Conflict }
     }
 
-    /// Divides the run's numbers into stretches with one finding each.
-    pub(super) fn compare(&self, run: &Run, catalog: &Catalog) -> Vec<(Range<u64>, Finding)> {
-        let quantiser = catalog.get(run.answers.bundle).map(|served| served.manifest().quantiser);
+    /// Divides the batch's numbers into stretches with one finding each. `quantiser` is its encoder's.
+    pub(super) fn compare(
+        &self,
+        batch: &Batch,
+        usual_key: &str,
+        likeness: Likeness,
+        quantiser: Option<Quantiser>,
+    ) -> Vec<(Range<u64>, Finding)> {
         let mut stretches: Vec<(Range<u64>, Finding)> = Vec::new();
-        for sample in run.batch.samples(&run.usual_key) {
-            let finding = self.find(sample, &run.batch, quantiser);
+        for sample in batch.samples(usual_key) {
+            let finding = self.find(sample, batch, likeness, quantiser);
             match stretches.last_mut() {
                 Some((seqs, last)) if *last == finding => seqs.end += 1,
                 _ => stretches.push((sample.seq..sample.seq + 1, finding)),
             }
+        }
+
+        // Short codes often agree by chance. One that differs shows that they are all other samples.
+        let any_differs = stretches.iter().any(|(_, finding)| *finding == Finding::Conflict);
+        if likeness == Likeness::WholeRun && any_differs {
+            let taken = stretches.iter_mut().filter(|(_, finding)| *finding == Finding::Duplicate);
+            taken.for_each(|(_, finding)| *finding = Finding::Conflict);
         }
         stretches
     }
@@ -109,13 +154,12 @@ impl Held {
                     && last.reason == stored.reason
             };
             if !all.last().is_some_and(continues) {
-                let labels = catalog.get(stored.bundle).map(|served| Arc::clone(&served.labels));
-                let mut answers = Answers::new(
-                    stored.id.seq,
-                    stored.k,
-                    stored.bundle,
-                    labels.unwrap_or_default(),
-                );
+                let mut answers =
+                    Answers::new(stored.id.seq, stored.k, stored.bundle, Arc::default());
+                if let Some(served) = catalog.get(stored.bundle) {
+                    answers.labels = Arc::clone(&served.labels);
+                    answers.sensors = Arc::clone(&served.sensor_names);
+                }
                 answers.reason.clone_from(&stored.reason);
                 all.push(answers);
             }
@@ -129,7 +173,9 @@ impl Held {
 
 /// A label whose probability the store did not keep gets 0.
 fn add_stored(answers: &mut Answers, stored: &StoredResult) {
-    answers.each.push(stored.answer);
+    let used =
+        (0..answers.sensors.len()).filter(|&at| stored.sensors.contains(&answers.sensors[at]));
+    answers.each.push(Answer { sensors: used.collect(), ..stored.answer });
     if answers.is_rejected() {
         return;
     }

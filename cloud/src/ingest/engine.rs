@@ -1,79 +1,27 @@
 //! The model threads. Each takes whatever queries wait, from any streams and calls, and runs
 //! them as one batch. There is no timer: a lone query runs at once.
 
-use std::{mem::discriminant, sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll};
 
-use sidewire_model::Rung;
-use sidewire_service::delivery::{Answers, Batch};
+use sidewire_service::delivery::Answers;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::{
+    decode::{Decoded, decode},
+    query::{Query, Side},
     queue::{Permit, Queue},
     worker::Worker,
 };
 use crate::{
-    bundles::{CloudHalf, Served},
-    error::{Error, Result, check_name, check_time},
-    sides::{Joined, Sides},
+    bundles::CloudHalf,
+    error::{Error, Result},
+    sides::{FoundCode, Joined, Sides, find_codes},
     store::Store,
 };
 
 /// The queries that wait, at most. The queue's memory is the tighter bound.
 const WAITING_QUERIES: usize = 1 << 14;
 const QUERIES_A_BATCH: usize = 256;
-/// Samples decoded together, few enough to stay in the processor's cache.
-const SAMPLES_A_DECODE: usize = 256;
-
-/// Where the S of a query's samples comes from.
-pub(super) enum Side {
-    /// The store, by the samples' keys or else this one.
-    Keys(Arc<str>),
-    /// These encoded rows.
-    Rows(Vec<f32>),
-    Nowhere,
-}
-
-/// Samples that the bundle can decode at `rung`.
-pub(super) struct Query {
-    pub(super) served: Arc<Served>,
-    pub(super) batch: Batch,
-    pub(super) rung: Rung,
-    pub(super) side: Side,
-}
-
-/// Fails unless each time and key is within its limit.
-pub(super) fn check_samples(batch: &Batch) -> Result<()> {
-    batch.times.iter().copied().try_for_each(check_time)?;
-    batch.keys.iter().filter(|key| !key.is_empty()).try_for_each(|key| check_name("key", key))
-}
-
-/// The rung of the batch's codes, or why the bundle cannot decode them.
-pub(super) fn rung_of(batch: &Batch, served: &Served) -> Result<Rung> {
-    let quantiser = served.manifest().quantiser;
-    let rung = quantiser.rung(batch.codes.k as usize)?;
-    (0..batch.count()).try_for_each(|index| quantiser.code(batch.code(index), rung).map(drop))?;
-    Ok(rung)
-}
-
-impl Query {
-    /// About the most memory that answering takes.
-    pub(super) fn bytes(&self) -> usize {
-        let numbers = self.served.manifest().side_table_width + 2 * self.served.labels.len();
-        self.batch.count() * (64 + 4 * numbers) + self.batch.key_bytes()
-    }
-
-    /// Whether the two can run as one batch.
-    fn is_like(&self, other: &Self) -> bool {
-        self.served.id() == other.served.id()
-            && discriminant(&self.side) == discriminant(&other.side)
-    }
-}
-
-pub(super) struct Decoded {
-    pub(super) answers: Answers,
-    /// Whether a better side row for some sample may still be on its way.
-    pub(super) worth_waiting: bool,
-}
 
 pub(super) struct Answered {
     pub(super) query: Query,
@@ -120,17 +68,18 @@ impl Engine {
     /// Answers a call. One sample whose S is cached, with no other work about, is decoded on the
     /// caller's thread: waking a model thread and being woken by it would take several times longer.
     pub(super) async fn answer_call(&self, query: Query, permit: Permit) -> Result<Answers> {
+        // Calls that arrived with this one are read first, so that all reach the model as one batch.
+        after_ready_tasks().await;
         if let Side::Keys(usual_key) = &query.side
             && query.batch.count() == 1
+            && query.served.sensor().is_none()
             && self.queue.holds_only(&permit)
         {
-            // Calls that arrived with this one take their permits now, and then all are one batch.
-            after_ready_tasks().await;
             let sample = query.batch.sample(0, usual_key);
-            if self.queue.holds_only(&permit)
-                && let Some(side) =
-                    self.sides.find_cached(query.served.manifest(), sample.key, sample.time)
-                && let Some(decoded) = decode(&*query.served.halves[0], &[&query], &[side])?.pop()
+            if let Some(side) =
+                self.sides.find_cached(query.served.manifest(), sample.key, sample.time)
+                && let Some(decoded) =
+                    decode(&*query.served.halves[0], &[&query], &[side], &[])?.pop()
             {
                 return Ok(decoded.answers);
             }
@@ -172,11 +121,14 @@ impl ModelThread {
         }
     }
 
-    /// The jobs share a bundle and a kind of side.
+    /// The jobs share a bundle, a sensor and a kind of side.
     fn answer(&mut self, jobs: Vec<Job>) {
         let queries: Vec<&Query> = jobs.iter().map(|job| &job.query).collect();
         let half = &*queries[0].served.halves[self.number];
-        match self.join(half, &queries).and_then(|joined| decode(half, &queries, &joined)) {
+        let decoded = self
+            .join(half, &queries)
+            .and_then(|joined| decode(half, &queries, &joined, &self.other_codes(&queries)?));
+        match decoded {
             Ok(all) => {
                 for (Job { query, permit, reply }, decoded) in jobs.into_iter().zip(all) {
                     reply.send(Ok(Answered { query, permit, decoded })).ok();
@@ -186,6 +138,19 @@ impl ModelThread {
         }
     }
 
+    /// For each of the bundle's sensors, its code for each sample of the queries. The queries' own sensor
+    /// has none, and neither has any for samples without keys.
+    fn other_codes(&mut self, queries: &[&Query]) -> Result<Vec<Vec<FoundCode>>> {
+        let served = &queries[0].served;
+        let Some(own) = served.sensor() else { return Ok(Vec::new()) };
+        let wanted = keys_and_times(queries);
+        let of_sensor = |name: &String| match name == own || wanted.is_empty() {
+            true => Ok(Vec::new()),
+            false => find_codes(&mut *self.store, name, &wanted, self.sides.freshness),
+        };
+        served.sensor_names.iter().map(of_sensor).collect()
+    }
+
     /// The S of each sample of the queries.
     fn join(&mut self, half: &dyn CloudHalf, queries: &[&Query]) -> Result<Vec<Joined>> {
         let served = &queries[0].served;
@@ -193,52 +158,30 @@ impl ModelThread {
         if served.manifest().side.fields.is_empty() {
             return Ok(vec![Joined::given(half.side_tables(&[0.0])?.pop()); count]);
         }
-        let mut wanted = Vec::new();
-        let mut rows = Vec::new();
-        for Query { batch, side, .. } in queries {
-            match side {
-                Side::Keys(usual_key) => {
-                    wanted.extend(batch.samples(usual_key).map(|sample| (sample.key, sample.time)));
-                }
-                Side::Rows(own) => rows.extend_from_slice(own),
-                Side::Nowhere => {}
-            }
-        }
         match queries[0].side {
-            Side::Keys(_) => self.sides.find(&mut *self.store, served, half, &wanted),
+            Side::Keys(_) => {
+                self.sides.find(&mut *self.store, served, half, &keys_and_times(queries))
+            }
             Side::Rows(_) => {
-                Ok(half.side_tables(&rows)?.into_iter().map(Some).map(Joined::given).collect())
+                let rows = queries.iter().flat_map(|query| match &query.side {
+                    Side::Rows(own) => &own[..],
+                    _ => &[],
+                });
+                let tables = half.side_tables(&Vec::from_iter(rows.copied()))?;
+                Ok(tables.into_iter().map(Some).map(Joined::given).collect())
             }
             Side::Nowhere => Ok(vec![Joined::given(None); count]),
         }
     }
 }
 
-/// `joined` has an entry for each sample of the queries, which share a bundle.
-fn decode(half: &dyn CloudHalf, queries: &[&Query], joined: &[Joined]) -> Result<Vec<Decoded>> {
-    let served = &queries[0].served;
-    let quantiser = served.manifest().quantiser;
-    let codes = queries.iter().flat_map(|Query { batch, rung, .. }| {
-        (0..batch.count()).map(|index| quantiser.code(batch.code(index), *rung))
-    });
-    let samples = codes.zip(joined).map(|(code, side)| Ok((code?, side.table.as_ref())));
-    let mut posteriors = Vec::with_capacity(joined.len());
-    for some in samples.collect::<Result<Vec<_>>>()?.chunks(SAMPLES_A_DECODE) {
-        posteriors.extend(half.decode(some)?);
-    }
-
-    let mut answered = posteriors.iter().zip(joined);
-    let decoded = queries.iter().map(|Query { batch, .. }| {
-        let labels = Arc::clone(&served.labels);
-        let mut answers = Answers::new(batch.first_seq, batch.codes.k, served.id(), labels);
-        answers.each.reserve_exact(batch.count());
-        answers.probabilities.reserve_exact(batch.count() * served.labels.len());
-        let mut worth_waiting = false;
-        for (posterior, side) in answered.by_ref().take(batch.count()) {
-            answers.push(served.manifest(), posterior, side.basis, side.side_time);
-            worth_waiting |= side.worth_waiting;
+/// Of the samples whose S is in the store.
+fn keys_and_times<'a>(queries: &[&'a Query]) -> Vec<(&'a str, i64)> {
+    let mut wanted = Vec::new();
+    for Query { batch, side, .. } in queries {
+        if let Side::Keys(usual_key) = side {
+            wanted.extend(batch.samples(usual_key).map(|sample| (sample.key, sample.time)));
         }
-        Decoded { answers, worth_waiting }
-    });
-    Ok(decoded.collect())
+    }
+    wanted
 }

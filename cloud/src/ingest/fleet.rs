@@ -23,13 +23,20 @@ pub(crate) struct Device {
     pub(crate) last_seen: Time,
     /// Its clock less the cloud's, in milliseconds.
     pub(crate) clock_error: i64,
-    pub(crate) samples: u64,
-    pub(crate) suspects: u64,
     pub(crate) payload_bytes: u64,
+    /// The samples in the gaps of the epoch that was last stored.
+    pub(crate) missing: u64,
+    /// Samples whose numbers were others'.
+    conflicts: u64,
     streams: Vec<CancellationToken>,
 }
 
 impl Device {
+    /// Whether it has only ever sent frames, which need no connection.
+    pub(crate) fn is_connectionless(&self) -> bool {
+        self.streams.is_empty()
+    }
+
     pub(crate) fn is_connected(&self) -> bool {
         self.streams.iter().any(|stream| !stream.is_cancelled())
     }
@@ -62,6 +69,28 @@ impl Fleet {
         }
     }
 
+    /// Notes that a device has been heard from.
+    pub(super) fn visit(&self, name: &Arc<str>, bundle: BundleId) -> DeviceCounts {
+        let last_seen = Time::now();
+        let new = || {
+            Arc::new(Mutex::new(Device {
+                bundle,
+                last_seen,
+                clock_error: 0,
+                payload_bytes: 0,
+                missing: 0,
+                conflicts: 0,
+                streams: Vec::new(),
+            }))
+        };
+        let device = Arc::clone(lock(&self.devices).get_or_insert(Arc::clone(name), new));
+        let mut known = lock(&device);
+        known.bundle = bundle;
+        known.last_seen = last_seen;
+        drop(known);
+        DeviceCounts(device)
+    }
+
     pub(crate) fn enter(
         &self,
         name: &Arc<str>,
@@ -71,23 +100,9 @@ impl Fleet {
         let place = Arc::clone(&self.places)
             .try_acquire_owned()
             .map_err(|_| Error::Overloaded("it has too many streams"))?;
-        let last_seen = Time::now();
         let evicted = CancellationToken::new();
-        let new = || {
-            Arc::new(Mutex::new(Device {
-                bundle,
-                last_seen,
-                clock_error,
-                samples: 0,
-                suspects: 0,
-                payload_bytes: 0,
-                streams: Vec::new(),
-            }))
-        };
-        let device = Arc::clone(lock(&self.devices).get_or_insert(Arc::clone(name), new));
-        let mut known = lock(&device);
-        known.bundle = bundle;
-        known.last_seen = last_seen;
+        let counts = self.visit(name, bundle);
+        let mut known = lock(&counts.0);
         known.clock_error = clock_error;
         known.streams.retain(|stream| !stream.is_cancelled());
         known.streams.push(evicted.clone());
@@ -95,7 +110,7 @@ impl Fleet {
             known.streams.remove(0).cancel();
         }
         drop(known);
-        Ok(Presence { counts: DeviceCounts(device), evicted, _place: place })
+        Ok(Presence { counts, evicted, _place: place })
     }
 
     pub(crate) fn streams(&self) -> usize {
@@ -114,10 +129,22 @@ impl Fleet {
 }
 
 impl DeviceCounts {
-    pub(super) fn add(&self, stored: &Batch) {
+    /// Returns whether to report them: the first, and then each time that their count has doubled.
+    pub(super) fn add_conflicts(&self, count: u64) -> bool {
         let mut device = lock(&self.0);
-        device.samples += stored.count() as u64;
-        device.suspects += stored.suspects.iter().flatten().count() as u64;
+        let before = device.conflicts;
+        device.conflicts += count;
+        device.conflicts.checked_ilog2() > before.checked_ilog2()
+    }
+
+    /// Returns the one before.
+    pub(super) fn set_clock_error(&self, millis: i64) -> i64 {
+        std::mem::replace(&mut lock(&self.0).clock_error, millis)
+    }
+
+    pub(super) fn add(&self, stored: &Batch, missing: u64) {
+        let mut device = lock(&self.0);
+        device.missing = missing;
         device.payload_bytes += stored.codes.bytes.len() as u64;
     }
 }

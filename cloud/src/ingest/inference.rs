@@ -6,13 +6,15 @@ use sidewire_data::{Record, Time};
 use sidewire_service::delivery::{Answers, BATCH_SAMPLES, Batch, Codes};
 
 use super::{
-    engine::{Engine, Query, Side, check_samples, rung_of},
+    engine::Engine,
+    query::{Query, Side, check_samples, rung_of},
     queue::Queue,
 };
 use crate::{
     bundles::Served,
-    error::{Error, Result, check_name},
+    error::{Error, Result},
     metrics::Metrics,
+    sides::check_key,
 };
 
 /// The most probabilities in one call's answer.
@@ -88,7 +90,7 @@ impl Call {
 
         let side = match self.side {
             CallSide::Keys(keys) => {
-                keys.iter().try_for_each(|key| check_name("key", key))?;
+                keys.iter().try_for_each(|key| check_key(key))?;
                 batch.keys = keys;
                 Side::Keys(Arc::default())
             }

@@ -1,9 +1,12 @@
 //! Answers samples that were rejected for their retired bundle, once it is served again.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
+
+use sidewire_model::BundleId;
 
 use super::{
-    engine::{Query, Side, rung_of},
+    query::{Query, Side, rung_of},
+    sharing::SensorCodes,
     submit::{Submitter, rejection},
 };
 use crate::{
@@ -18,24 +21,32 @@ pub(crate) struct LateAnswers(pub(super) Arc<Submitter>);
 impl LateAnswers {
     /// Replaces every such rejection that this replica can answer. Replicas may do so at once.
     pub(crate) async fn catch_up(&self) -> Result<()> {
-        let Submitter { bundles, lookups, .. } = &*self.0;
+        let Submitter { bundles, lookups, queue, writer, .. } = &*self.0;
         let catalog = bundles.catalog();
-        for origin in lookups.read(|store| store.awaited()).await? {
-            let Standing::Served(served) = catalog.standing(origin) else { continue };
-            let mut answered = 0;
-            loop {
-                let some = lookups.read(move |store| store.awaiting(origin)).await?;
-                if some.is_empty() {
-                    break;
-                }
-                for awaiting in some {
-                    answered += self.answer(awaiting, served).await?;
+        let mut answered: BTreeMap<BundleId, u64> = BTreeMap::new();
+        loop {
+            // A page of every origin at a time, so that several sensors' samples meet each other's codes.
+            let mut ready = Vec::new();
+            for origin in lookups.read(|store| store.awaited()).await? {
+                let Standing::Served(served) = catalog.standing(origin) else { continue };
+                let page = lookups.read(move |store| store.awaiting(origin)).await?;
+                ready.extend(page.into_iter().map(|awaiting| (awaiting, served)));
+            }
+            if ready.is_empty() {
+                break;
+            }
+            for (Awaiting { run, .. }, served) in &ready {
+                if let Some(codes) = SensorCodes::of(&run.batch, &run.usual_key, served) {
+                    codes.store(&[run.batch.seqs()], queue, writer).await?;
                 }
             }
-            if answered > 0 {
-                let bundle = origin.bundle;
-                tracing::info!("answered {answered} rejected samples of the bundle {bundle}");
+            for (awaiting, served) in ready {
+                let bundle = awaiting.run.batch.origin.bundle;
+                *answered.entry(bundle).or_default() += self.answer(awaiting, served).await?;
             }
+        }
+        for (bundle, count) in answered.into_iter().filter(|&(_, count)| count > 0) {
+            tracing::info!("answered {count} rejected samples of the bundle {bundle}");
         }
         Ok(())
     }

@@ -25,6 +25,10 @@ impl Reader {
         (Self(reads), Worker::new(name, work))
     }
 
+    pub(super) async fn note(&self, name: String) -> Result<Vec<u8>> {
+        self.read(move |store| store.note(&name)).await
+    }
+
     pub(super) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&mut dyn Store) -> Result<T> + Send + 'static,

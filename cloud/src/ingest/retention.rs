@@ -1,7 +1,7 @@
-//! `--results-retention` and `--side-retention`, in small steps between commits.
+//! The flags for retention, in small steps between commits.
 //!
 //! A clock can jump either way. So a result that was stored while this process ran goes once the
-//! retention has really passed, whatever its stamp. Only for earlier results, and for side rows,
+//! retention has really passed, whatever its stamp. Only for earlier results, and for side rows and kept samples,
 //! is a clock believed, and then never further than it can have got since the start. A step is
 //! believed for side rows once it has stood for their retention, as when a late NTP set the clock.
 
@@ -13,7 +13,7 @@ use super::writer::Writer;
 use crate::{
     bundles::Bundles,
     error::Result,
-    store::{Expiry, Moment, Position, SideExpiry},
+    store::{Expiry, Moment, Position, Shelf, SideExpiry, Store, place_before},
 };
 
 /// The store, as it was seen at some instant.
@@ -41,6 +41,7 @@ pub(crate) struct Retention {
     longest_window: usize,
     results: Option<Duration>,
     side: Option<Duration>,
+    kept: Option<Duration>,
     first: Option<Sighting>,
     /// The first since the clock last stepped.
     steady_since: Option<Sighting>,
@@ -58,6 +59,7 @@ impl Retention {
         bundles: Bundles,
         results: Option<Duration>,
         side: Option<Duration>,
+        kept: Option<Duration>,
     ) -> Self {
         Self {
             writer,
@@ -65,6 +67,7 @@ impl Retention {
             longest_window: 1,
             results,
             side,
+            kept,
             first: None,
             steady_since: None,
             recent: VecDeque::new(),
@@ -73,7 +76,7 @@ impl Retention {
 
     /// The time between passes, if anything is ever to be deleted.
     pub(crate) fn period(&self) -> Option<Duration> {
-        let shortest = self.results.into_iter().chain(self.side).min()?;
+        let shortest = self.results.into_iter().chain(self.side).chain(self.kept).min()?;
         Some((shortest / 20).clamp(Duration::from_secs(1), Duration::from_secs(3600)))
     }
 
@@ -105,9 +108,18 @@ impl Retention {
                     self.writer.with_store(move |store| store.expire_results(expiry, from)).await?;
             }
         }
-        if let Some(retention) = self.side {
+        let time_before = |retention: Duration| {
             let now = if latest.at - steady_since.at >= retention { store.time } else { now };
-            let before = now.saturating_sub(millis(retention)).max(0);
+            now.saturating_sub(millis(retention)).max(0)
+        };
+        if let Some(before) = self.kept.map(time_before) {
+            for shelf in [Shelf::Labels, Shelf::Raw] {
+                let step =
+                    move |store: &mut dyn Store| store.expire_kept(shelf, &place_before(before));
+                while self.writer.with_store(step).await? == shelf.step() {}
+            }
+        }
+        if let Some(before) = self.side.map(time_before) {
             let served = self.bundles.catalog().longest_side_window();
             self.longest_window = self.longest_window.max(served);
             let expiry = SideExpiry { before, kept: self.longest_window };

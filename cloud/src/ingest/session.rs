@@ -11,30 +11,33 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    duplicates::Likeness,
     fleet::{Fleet, Presence},
-    submit::{Submission, Submitter},
+    rounds::Rounds,
+    submit::{SAMPLES_A_SUBMISSION, Submission, Submitter, most_samples},
 };
 use crate::{
+    access::Scope,
     bundles::Standing,
     error::{Error, Result, check_name},
     metrics::Limit,
+    sides::check_key,
     store::{Ledger, Store},
 };
 
 /// The longest that each list in a hello may be.
 const HELLO_LIST: usize = 256;
-const SAMPLES_A_SUBMISSION: usize = 4096;
-/// Keeps a receipt's probabilities within 1 MiB.
-const PROBABILITIES_A_SUBMISSION: usize = 1 << 18;
 
 /// Opens sessions.
 pub(crate) struct Sessions {
     pub(super) submitter: Arc<Submitter>,
     pub(super) fleet: Arc<Fleet>,
+    pub(super) rounds: Arc<Rounds>,
 }
 
 pub(crate) struct Session {
     submitter: Arc<Submitter>,
+    rounds: Arc<Rounds>,
     source: Source,
     usual_key: Arc<str>,
     origin: Origin,
@@ -53,7 +56,7 @@ struct Record {
 fn check(hello: &Hello) -> Result<()> {
     check_name("device name", &hello.source.device)?;
     if !hello.usual_key.is_empty() {
-        check_name("key", &hello.usual_key)?;
+        check_key(&hello.usual_key)?;
     }
     if hello.source.epoch >= SEQ_LIMIT {
         return Err(Error::invalid("the epoch must be below 2^53"));
@@ -83,6 +86,15 @@ impl Sessions {
         let Submitter { bundles, lookups, metrics, .. } = &*self.submitter;
         let catalog = bundles.catalog();
         if !matches!(catalog.standing(hello.origin), Standing::Served(_)) {
+            if let Some(served) =
+                catalog.get(hello.origin.bundle).filter(|served| !served.sensor_names.is_empty())
+            {
+                return Err(Error::Invalid(format!(
+                    "the bundle {} has the sensors {}, so Open needs the encoder of one of them",
+                    served.id(),
+                    served.sensor_names.join(", ")
+                )));
+            }
             return Err(catalog.unknown(hello.origin.bundle.to_string()));
         }
 
@@ -115,6 +127,7 @@ impl Sessions {
         };
         let session = Session {
             submitter: Arc::clone(&self.submitter),
+            rounds: Arc::clone(&self.rounds),
             source: hello.source.clone(),
             usual_key,
             origin: hello.origin,
@@ -153,20 +166,27 @@ impl Session {
     /// The most samples of this origin that one [`Self::take`] should be given.
     pub(crate) fn most_samples(&self, origin: Origin) -> usize {
         match self.submitter.bundles.catalog().standing(origin) {
-            Standing::Served(served) => {
-                SAMPLES_A_SUBMISSION.min(PROBABILITIES_A_SUBMISSION / served.labels.len())
-            }
+            Standing::Served(served) => most_samples(served),
             Standing::Retired | Standing::NotLoaded => SAMPLES_A_SUBMISSION,
         }
     }
 
-    pub(crate) async fn take(&mut self, batch: Batch, arrived: Instant) -> Result<Receipt> {
+    /// `scope` has the limits of the device's token, if there are any.
+    pub(crate) async fn take(
+        &mut self,
+        batch: Batch,
+        scope: Option<Scope>,
+        arrived: Instant,
+    ) -> Result<Receipt> {
+        self.rounds.join(batch.count()).await;
         self.news()?;
         let submission = Submission {
             source: self.source.clone(),
             usual_key: Arc::clone(&self.usual_key),
             batch,
+            likeness: Likeness::Exact,
             follows: self.last_acknowledged,
+            scope,
             arrived,
             device: self.presence.counts.clone(),
         };

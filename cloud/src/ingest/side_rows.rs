@@ -7,7 +7,8 @@ use sidewire_data::Record;
 use super::{queue::Queue, writer::Writer};
 use crate::{
     bundles::Catalog,
-    error::{Error, Result, check_name, check_time},
+    error::{Error, Result, check_time},
+    sides::check_key,
     store::SideRow,
 };
 
@@ -21,7 +22,7 @@ pub(crate) struct SideRows {
 
 /// Fails unless some bundle that uses S can read the row.
 fn check_row(row: &SideRow, catalog: &Catalog) -> Result<()> {
-    check_name("key", &row.key)?;
+    check_key(&row.key)?;
     row.time.map(check_time).transpose()?;
     let record = Record::from_json(row.json.as_bytes(), &format!("the side row of {:?}", row.key))?;
     let schemas = catalog.served.iter().map(|served| &served.side_row);

@@ -6,7 +6,11 @@
 use std::sync::Arc;
 
 use super::fleet::DeviceCounts;
-use crate::{bundles::Catalog, metrics::Metrics, store::Run};
+use crate::{
+    bundles::Catalog,
+    metrics::Metrics,
+    store::{MissingCount, Run},
+};
 
 #[derive(Clone)]
 pub(super) struct Tally {
@@ -18,16 +22,17 @@ pub(super) struct Tally {
 
 impl Tally {
     /// `run` has just been stored.
-    pub(super) fn count(&self, run: &Run, metrics: &Metrics) {
+    pub(super) fn count(&self, run: &Run, gaps: MissingCount, metrics: &Metrics) {
         let Run { source, batch, answers, .. } = run;
         let count = batch.count() as u64;
         if source.epoch != self.sent_as {
-            let before = metrics.conflicts.inc_by(count);
-            if (before + count).ilog2() > before.checked_ilog2().unwrap_or(0) || before == 0 {
+            metrics.conflicts.inc_by(count);
+            if self.device.add_conflicts(count) {
                 tracing::warn!(
                     "the device {:?} sent {count} samples from number {} that differ from those \
-                     stored under these numbers, so its spool is a copy. They are stored under the \
-                     epoch {}",
+                     stored under these numbers, in code, key or time. Its spool is a copy, its \
+                     counter has restarted, or its frames were given wrong times. They are stored \
+                     under the epoch {}",
                     source.device,
                     batch.first_seq,
                     source.epoch
@@ -35,7 +40,9 @@ impl Tally {
             }
         }
 
-        self.device.add(batch);
+        self.device.add(batch, gaps.after);
+        metrics.gap_samples.inc_by(gaps.after.saturating_sub(gaps.before));
+        metrics.gap_samples_filled.inc_by(gaps.before.saturating_sub(gaps.after));
         metrics.payload_bytes.inc_by(batch.codes.bytes.len() as u64);
         for same in answers.each.chunk_by(|a, b| a.basis == b.basis) {
             metrics.results(same[0].basis).inc_by(same.len() as u64);
@@ -43,9 +50,10 @@ impl Tally {
         for &suspect in batch.suspects.iter().flatten() {
             metrics.suspects(suspect).inc();
         }
-        if let Some(served) = self.catalog.get(answers.bundle).filter(|_| !answers.is_rejected()) {
+        if !answers.is_rejected() {
             metrics.rung_samples(batch.codes.k).inc_by(count);
-            answers.each.iter().for_each(|answer| served.count(answer));
+            let confidences = answers.labelled().iter().map(|answer| f64::from(answer.confidence));
+            metrics.confidence.inc_by(confidences.sum());
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The one thread that writes to the store. Whatever waits is committed together.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Result},
     metrics::Metrics,
     sides::Sides,
-    store::{Admission, Run, SideRow, Store},
+    store::{Admission, Arrival, Kept, Run, Shelf, SideRow, Store, Swap},
 };
 
 /// The writes that wait, at most. The queue's memory is the tighter bound.
@@ -50,9 +50,29 @@ struct PutSide {
     reply: oneshot::Sender<Result<()>>,
 }
 
+struct SwapNote {
+    swap: Swap,
+    reply: oneshot::Sender<Result<bool>>,
+}
+
+struct Hold {
+    frames: Vec<(u64, Arrival)>,
+    reply: oneshot::Sender<Result<u64>>,
+}
+
+struct Keep {
+    shelf: Shelf,
+    samples: Vec<Kept>,
+    reply: oneshot::Sender<Result<()>>,
+}
+
 enum Write {
+    Keep(Keep),
     Append(Append),
     PutSide(PutSide),
+    PutCodes(PutSide),
+    SwapNote(SwapNote),
+    Hold(Hold),
     Probe(oneshot::Sender<Result<()>>),
     /// Anything else, which runs between commits.
     Task(StoreTask),
@@ -117,6 +137,26 @@ impl Writer {
         self.ask(|reply| Write::PutSide(PutSide { rows, _permit: permit, reply })).await
     }
 
+    /// Stores codes where other sensors' samples find them.
+    pub(super) async fn put_codes(&self, rows: Vec<SideRow>, permit: Permit) -> Result<()> {
+        self.ask(|reply| Write::PutCodes(PutSide { rows, _permit: permit, reply })).await
+    }
+
+    /// Returns whether the swap was made.
+    pub(super) async fn swap(&self, swap: Swap) -> Result<bool> {
+        self.ask(|reply| Write::SwapNote(SwapNote { swap, reply })).await
+    }
+
+    /// As [`Store::hold`].
+    pub(super) async fn hold(&self, frames: Vec<(u64, Arrival)>) -> Result<u64> {
+        self.ask(|reply| Write::Hold(Hold { frames, reply })).await
+    }
+
+    /// As [`Store::keep`].
+    pub(super) async fn keep(&self, shelf: Shelf, samples: Vec<Kept>) -> Result<()> {
+        self.ask(|reply| Write::Keep(Keep { shelf, samples, reply })).await
+    }
+
     /// Brings [`Self::health`] up to date.
     pub(crate) async fn probe(&self) -> Result<()> {
         self.ask(Write::Probe).await
@@ -137,16 +177,35 @@ impl Committer {
         while waiting.recv_many(&mut writes, WRITES_A_COMMIT).await > 0 {
             let mut appends = Vec::new();
             let mut side_rows = Vec::new();
+            let mut codes = Vec::new();
+            let mut swaps = Vec::new();
+            let mut keeps: BTreeMap<Shelf, Vec<Keep>> = BTreeMap::new();
             for write in writes.drain(..) {
                 match write {
                     Write::Append(append) => appends.push(append),
                     Write::PutSide(put) => side_rows.push(put),
+                    Write::PutCodes(put) => codes.push(put),
+                    Write::Keep(keep) => keeps.entry(keep.shelf).or_default().push(keep),
+                    Write::SwapNote(swap) => swaps.push(swap),
+                    Write::Hold(Hold { frames, reply }) => {
+                        let held = self.store.hold(&frames);
+                        reply.send(held.inspect_err(|error| self.report(error))).ok();
+                    }
                     Write::Probe(reply) => drop(reply.send(self.probe())),
                     Write::Task(task) => task(&mut *self.store),
                 }
             }
             if !side_rows.is_empty() {
                 self.put_side(side_rows);
+            }
+            if !codes.is_empty() {
+                self.put_codes(codes);
+            }
+            if !swaps.is_empty() {
+                self.swap_notes(swaps);
+            }
+            for (shelf, asked) in keeps {
+                self.keep(shelf, asked);
             }
             if !appends.is_empty() {
                 self.append(appends);
@@ -176,6 +235,34 @@ impl Committer {
         }
     }
 
+    fn put_codes(&mut self, mut puts: Vec<PutSide>) {
+        let rows: Vec<SideRow> = puts.iter_mut().flat_map(|put| put.rows.drain(..)).collect();
+        let outcome = self.store.put_uncached(&rows).inspect_err(|error| self.report(error));
+        for put in puts {
+            put.reply.send(outcome.clone()).ok();
+        }
+    }
+
+    fn keep(&mut self, shelf: Shelf, mut asked: Vec<Keep>) {
+        let samples = asked.iter_mut().flat_map(|keep| keep.samples.drain(..));
+        let last_of_each: BTreeMap<String, Kept> =
+            samples.map(|sample| (sample.place(), sample)).collect();
+        let samples: Vec<Kept> = last_of_each.into_values().collect();
+        let outcome = self.store.keep(shelf, &samples).inspect_err(|error| self.report(error));
+        for keep in asked {
+            keep.reply.send(outcome.clone()).ok();
+        }
+    }
+
+    fn swap_notes(&mut self, asked: Vec<SwapNote>) {
+        let (swaps, replies): (Vec<_>, Vec<_>) =
+            asked.into_iter().map(|SwapNote { swap, reply }| (swap, reply)).unzip();
+        let made = self.store.swap_notes(&swaps).inspect_err(|error| self.report(error));
+        for (at, reply) in replies.into_iter().enumerate() {
+            reply.send(made.as_ref().map(|made| made[at]).map_err(Error::clone)).ok();
+        }
+    }
+
     fn append(&mut self, mut appends: Vec<Append>) {
         let counts: Vec<usize> = appends.iter().map(|append| append.runs.len()).collect();
         let runs: Vec<Run> = appends.iter_mut().flat_map(|append| append.runs.drain(..)).collect();
@@ -187,8 +274,11 @@ impl Committer {
             let appended = match &mut outcomes {
                 Ok(outcomes) => {
                     let runs: Vec<(Run, Admission)> = outcomes.take(count).collect();
-                    let stored = runs.iter().filter(|(_, admission)| *admission == Admission::New);
-                    stored.for_each(|(run, _)| tally.count(run, &self.metrics));
+                    for (run, admission) in &runs {
+                        if let Admission::New(gaps) = *admission {
+                            tally.count(run, gaps, &self.metrics);
+                        }
+                    }
                     Ok(Appended { runs, permit })
                 }
                 Err(error) => Err(error.clone()),

@@ -12,6 +12,8 @@ use crate::{
 
 /// The numbers of S that are read from the store at once.
 const MANY_NUMBERS: usize = 1 << 18;
+/// A row is cached only if its table is this many times as large.
+const WORTH_KEEPING: usize = 3;
 const PLACE: &str = "a side row";
 
 /// The times for which one side row is a key's newest, or for which the key has none.
@@ -29,6 +31,13 @@ impl Interval {
     }
 }
 
+/// An interval as it comes from the store.
+pub(super) struct Read {
+    pub(super) interval: Interval,
+    /// The encoded row that made its table, unless that is larger than the table.
+    pub(super) row: Option<Vec<f32>>,
+}
+
 pub(super) struct IntervalReader<'a> {
     pub(super) store: &'a mut dyn Store,
     pub(super) served: &'a Served,
@@ -38,7 +47,7 @@ pub(super) struct IntervalReader<'a> {
 
 impl IntervalReader<'_> {
     /// The interval that holds each key and time.
-    pub(super) fn read(&mut self, asked: &[(&str, i64)]) -> Result<Vec<Interval>> {
+    pub(super) fn read(&mut self, asked: &[(&str, i64)]) -> Result<Vec<Read>> {
         let width = self.served.manifest().side.width();
         let mut record = Record::from_json(b"{}", PLACE)?;
         let mut intervals = Vec::with_capacity(asked.len());
@@ -51,13 +60,21 @@ impl IntervalReader<'_> {
                 shortfalls.push(self.encode(key, newest, &mut record, &mut rows)?);
             }
 
-            let mut tables = self.half.side_tables(&rows)?.into_iter();
-            let mut next_table = || tables.next().ok_or(Shortfall::Missing);
-            intervals.extend(found.iter().zip(shortfalls).map(|(found, shortfall)| Interval {
-                from: found.from,
-                until: found.until,
-                table: shortfall.map_or_else(&mut next_table, Err),
-            }));
+            let mut made = self.half.side_tables(&rows)?.into_iter().zip(rows.chunks(width));
+            for (found, shortfall) in found.iter().zip(shortfalls) {
+                let next = shortfall.map_or_else(|| made.next().ok_or(Shortfall::Missing), Err);
+                let row = next
+                    .as_ref()
+                    .ok()
+                    .filter(|(table, _)| WORTH_KEEPING * width <= table.numbers().len());
+                let row = row.map(|(_, row)| row.to_vec());
+                let interval = Interval {
+                    from: found.from,
+                    until: found.until,
+                    table: next.map(|(table, _)| table),
+                };
+                intervals.push(Read { interval, row });
+            }
         }
         Ok(intervals)
     }

@@ -1,13 +1,12 @@
-//! S as of a sample's time, through a cache of side tables.
+//! S as of a sample's time, through a cache.
 
 use std::{
     collections::{HashMap, HashSet},
+    ops::Range,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use prometheus_client::metrics::counter::Counter;
-use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter, unsync};
 use sidewire_model::{Basis, BundleId, Manifest, SideTable};
 use sidewire_service::lock;
 use tokio::time::Instant;
@@ -19,14 +18,38 @@ use crate::{
     store::{ALWAYS, Changes, Store},
 };
 
+mod cache;
+mod codes;
 mod intervals;
 
-use intervals::{Interval, IntervalReader};
+use cache::Cache;
+pub(crate) use codes::{FoundCode, SensorCode, check_key, code_row, find_codes};
+use intervals::{Interval, IntervalReader, Read};
 
 /// Another replica's write is seen within this time.
 pub(crate) const FRESHNESS: Duration = Duration::from_millis(250);
-/// What a cached key costs besides its text and tables.
-const OVERHEAD: usize = 240;
+/// One in so many tables that are made from a cached row is cached too. So a busy key soon has its table,
+/// and keys that come once each push out few.
+const PROMOTED_ONE_IN: u32 = 16;
+
+/// `--side-max-age`, as it applies to a row of some age in milliseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Freshness {
+    max_age: Option<i64>,
+}
+
+impl Freshness {
+    fn is_stale(self, age: i64) -> bool {
+        self.max_age.is_some_and(|max_age| age > max_age)
+    }
+
+    /// Whether a newer row may be on its way, for a row of this `age` that holds `until` the next. With
+    /// `--side-max-age`, any row that is not stale will do. Without it, only a later row shows that the
+    /// feed has caught up.
+    fn may_be_behind(self, age: i64, until: i64) -> bool {
+        self.max_age.is_none() && age > 0 && until == i64::MAX
+    }
+}
 
 /// What a sample is joined with.
 #[derive(Clone)]
@@ -47,34 +70,6 @@ impl Joined {
     }
 }
 
-/// A key's last used interval, for each bundle.
-type Entry = Vec<(BundleId, Interval)>;
-
-struct ByBytes;
-
-impl Weighter<String, Entry> for ByBytes {
-    fn weight(&self, key: &String, entry: &Entry) -> u64 {
-        let tables = entry.iter().filter_map(|(_, interval)| interval.table.as_ref().ok());
-        (key.len() + entry.len() * OVERHEAD + tables.map(SideTable::bytes).sum::<usize>()) as u64
-    }
-}
-
-struct CountEvictions(Counter);
-
-impl Lifecycle<String, Entry> for CountEvictions {
-    type RequestState = ();
-
-    fn on_evict(&self, (): &mut (), _: String, _: Entry) {
-        self.0.inc();
-    }
-}
-
-struct Cache {
-    entries: unsync::Cache<String, Entry, ByBytes, DefaultHashBuilder, CountEvictions>,
-    /// Rises with each write, so that a read which raced with one is not cached.
-    generation: u64,
-}
-
 /// When the store was last asked for other replicas' writes, and its version then.
 #[derive(Clone, Copy)]
 struct Poll {
@@ -85,30 +80,24 @@ struct Poll {
 pub(crate) struct Sides {
     cache: Mutex<Cache>,
     last_poll: Mutex<Option<Poll>>,
-    /// In milliseconds.
-    max_age: Option<i64>,
+    pub(crate) freshness: Freshness,
     metrics: Arc<Metrics>,
 }
 
 impl Sides {
     pub(crate) fn new(cache_bytes: u64, max_age: Option<Duration>, metrics: Arc<Metrics>) -> Self {
-        let evictions = CountEvictions(metrics.cache_evictions.clone());
-        let entries =
-            unsync::Cache::with(cache_bytes, ByBytes, DefaultHashBuilder::default(), evictions);
         Self {
-            cache: Mutex::new(Cache { entries, generation: 0 }),
+            cache: Mutex::new(Cache::new(cache_bytes, &metrics.cache_evictions)),
             last_poll: Mutex::default(),
-            max_age: max_age.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX)),
+            freshness: Freshness {
+                max_age: max_age.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX)),
+            },
             metrics,
         }
     }
 
     pub(crate) fn forget<'a>(&self, keys: impl IntoIterator<Item = &'a str>) {
-        let mut cache = lock(&self.cache);
-        cache.generation += 1;
-        for key in keys {
-            cache.entries.remove(key);
-        }
+        lock(&self.cache).forget(keys);
     }
 
     fn catch_up(&self, store: &mut dyn Store) -> Result<()> {
@@ -121,11 +110,7 @@ impl Sides {
         match keys {
             Some(keys) if keys.is_empty() => {}
             Some(keys) => self.forget(keys.iter().map(String::as_str)),
-            None => {
-                let mut cache = lock(&self.cache);
-                cache.generation += 1;
-                cache.entries.clear();
-            }
+            None => lock(&self.cache).forget_all(),
         }
         *last_poll = Some(Poll { at: now, version });
         Ok(())
@@ -141,6 +126,7 @@ impl Sides {
     ) -> Result<Vec<Joined>> {
         self.catch_up(store)?;
         let (mut intervals, generation) = self.cached(served.id(), wanted);
+        self.make_from_cached_rows(served.id(), half, wanted, &mut intervals)?;
         let missed = intervals.iter().filter(|interval| interval.is_none()).count();
         self.metrics.cache_hits.inc_by((wanted.len() - missed) as u64);
         self.metrics.cache_misses.inc_by(missed as u64);
@@ -158,15 +144,19 @@ impl Sides {
             let asked: Vec<(&str, i64)> = open.iter().map(|&at| wanted[at]).collect();
             let read =
                 IntervalReader { store, served, half, metrics: &self.metrics }.read(&asked)?;
-            for (&at, interval) in open.iter().zip(&read) {
+            for (&at, Read { interval, .. }) in open.iter().zip(&read) {
                 intervals[at] = Some(interval.clone());
             }
 
-            let by_key: HashMap<&str, &Interval> =
+            let by_key: HashMap<&str, &Read> =
                 asked.iter().map(|(key, _)| *key).zip(&read).collect();
             for (interval, (key, time)) in intervals.iter_mut().zip(wanted) {
                 if interval.is_none() {
-                    *interval = by_key.get(key).copied().filter(|read| read.holds(*time)).cloned();
+                    *interval = by_key
+                        .get(key)
+                        .map(|read| &read.interval)
+                        .filter(|read| read.holds(*time))
+                        .cloned();
                 }
             }
             self.remember(served.id(), by_key, generation);
@@ -199,11 +189,10 @@ impl Sides {
         let side_time = (from != ALWAYS).then_some(from);
         let age = side_time.map_or(0, |side_time| time - side_time);
         let of_window = bundle.details.side_window.as_ref().map(|window| window.max_age_ms());
-        if self.max_age.or(of_window).is_some_and(|max_age| age > max_age) {
+        if (Freshness { max_age: self.freshness.max_age.or(of_window) }).is_stale(age) {
             return without(Basis::SideStale);
         }
-        // With no age that is good enough, only a later row shows that the feed has caught up.
-        let worth_waiting = self.max_age.is_none() && age > 0 && until == i64::MAX;
+        let worth_waiting = self.freshness.may_be_behind(age, until);
         Joined { table: Some(table), basis: Basis::Both, side_time, worth_waiting }
     }
 
@@ -212,8 +201,7 @@ impl Sides {
         let cache = lock(&self.cache);
         let mut intervals = Vec::with_capacity(wanted.len());
         for same_key in wanted.chunk_by(|a, b| a.0 == b.0) {
-            let entry = cache.entries.get(same_key[0].0).map_or(&[][..], Vec::as_slice);
-            let cached = entry.iter().find(|(id, _)| *id == bundle).map(|(_, interval)| interval);
+            let cached = cache.interval(bundle, same_key[0].0);
             for &(_, time) in same_key {
                 intervals.push(cached.filter(|interval| interval.holds(time)).cloned());
             }
@@ -221,19 +209,66 @@ impl Sides {
         (intervals, cache.generation)
     }
 
-    fn remember(&self, bundle: BundleId, intervals: HashMap<&str, &Interval>, generation: u64) {
+    /// Fills in those of `intervals` that are missing and have a cached row.
+    fn make_from_cached_rows(
+        &self,
+        bundle: BundleId,
+        half: &dyn CloudHalf,
+        wanted: &[(&str, i64)],
+        intervals: &mut [Option<Interval>],
+    ) -> Result<()> {
+        /// Consecutive samples of one key and side row.
+        struct SameRow {
+            samples: Range<usize>,
+            from: i64,
+            until: i64,
+        }
+        let mut stretches: Vec<SameRow> = Vec::new();
+        let mut numbers = Vec::new();
+        let cache = lock(&self.cache);
+        for (at, &(key, time)) in
+            wanted.iter().enumerate().filter(|(at, _)| intervals[*at].is_none())
+        {
+            let goes_on = |last: &&mut SameRow| {
+                last.samples.end == at
+                    && wanted[at - 1].0 == key
+                    && (last.from..last.until).contains(&time)
+            };
+            if let Some(last) = stretches.last_mut().filter(goes_on) {
+                last.samples.end += 1;
+            } else if let Some(row) = cache.row(bundle, key, time) {
+                numbers.extend_from_slice(&row.numbers);
+                stretches.push(SameRow { samples: at..at + 1, from: row.from, until: row.until });
+            }
+        }
+        let generation = cache.generation;
+        drop(cache);
+        if stretches.is_empty() {
+            return Ok(());
+        }
+
+        let tables = half.side_tables(&numbers)?;
+        let mut cache = lock(&self.cache);
+        for (SameRow { samples, from, until }, table) in stretches.into_iter().zip(tables) {
+            let interval = Interval { from, until, table: Ok(table) };
+            if cache.generation == generation && rand::random_ratio(1, PROMOTED_ONE_IN) {
+                cache.keep_table(bundle, wanted[samples.start].0, &interval);
+            }
+            intervals[samples].fill(Some(interval));
+        }
+        Ok(())
+    }
+
+    fn remember(&self, bundle: BundleId, read: HashMap<&str, &Read>, generation: u64) {
         let mut cache = lock(&self.cache);
         if cache.generation != generation {
             return;
         }
-        for (key, interval) in intervals {
-            let known = cache.entries.remove(key);
-            let (key, mut entry) = known.unwrap_or_else(|| (key.to_owned(), Entry::new()));
-            entry.retain(|(id, _)| *id != bundle);
-            entry.reserve_exact(1);
-            entry.push((bundle, interval.clone()));
-            cache.entries.insert(key, entry);
+        for (key, Read { interval, row }) in read {
+            cache.keep_table(bundle, key, interval);
+            row.iter().for_each(|row| cache.keep_row(bundle, key, interval, row));
         }
-        self.metrics.cache_bytes.set(cache.entries.weight() as i64);
+        cache.share_memory();
+        self.metrics.cache_bytes.set(cache.bytes() as i64);
     }
 }

@@ -34,14 +34,18 @@ impl CloudHalf for Arithmetic {
         Ok(rows.chunks(1).map(SideTable::from).collect())
     }
 
-    fn decode(&self, samples: &[(Code<'_>, Option<&SideTable>)]) -> Result<Vec<Posterior>> {
-        let decode = |(code, table): &(Code<'_>, Option<&SideTable>)| {
+    fn decode(
+        &self,
+        codes: &[Option<Code<'_>>],
+        tables: &[Option<&SideTable>],
+    ) -> Result<Vec<Posterior>> {
+        let decode = |(code, table): (&Code<'_>, &Option<&SideTable>)| {
             let cells = code.values().take(2).map(|value| ((value + 1.0) * 8.0) as u8);
             let first_byte = cells.fold(0, |byte, cell| byte << 4 | cell);
             let best = label(self.0, first_byte, table.map(|table| table.numbers()[0] as u32));
             Posterior((0..LABELS).map(|each| f32::from(each == best)).collect())
         };
-        Ok(samples.iter().map(decode).collect())
+        Ok(codes.iter().flatten().zip(tables).map(decode).collect())
     }
 }
 
@@ -62,5 +66,5 @@ fn bundle(number: u8, encoder: u8) -> Arc<Served> {
     let graphs =
         Graphs { edge: vec![encoder], code_head: vec![], side: vec![], head: vec![number] };
     let bundle = Bundle::new(serde_json::from_value(description).unwrap(), graphs).unwrap();
-    Arc::new(Served::new(bundle, vec![Box::new(Arithmetic(number.into()))]))
+    Arc::new(Served::new(bundle, vec![Box::new(Arithmetic(number.into()))]).unwrap())
 }

@@ -30,7 +30,7 @@ async fn a_result_is_counted_even_if_its_device_hangs_up_during_the_commit() {
         let (mut session, _) = replica.parts.sessions.open(&hello).await.unwrap();
 
         let batch = Batch::new(origin, Codes { k: FEATURES, bytes: vec![1, 2] }, vec![0]);
-        let mut taking = Box::pin(session.take(batch, now.instant));
+        let mut taking = Box::pin(session.take(batch, None, now.instant));
         let mut is_acknowledged = false;
         for _ in 0..polls {
             is_acknowledged = is_acknowledged || taking.as_mut().now_or_never().is_some();
@@ -40,7 +40,7 @@ async fn a_result_is_counted_even_if_its_device_hangs_up_during_the_commit() {
 
         let stored = store.server().journal.len() as u64;
         assert_eq!(metrics.payload_bytes.get(), 2 * stored);
-        assert_eq!(replica.parts.fleet.devices()[0].1.samples, stored);
+        assert_eq!(replica.parts.fleet.devices()[0].1.payload_bytes, 2 * stored);
         stored_but_unacknowledged += u32::from(stored == 1 && !is_acknowledged);
     }
     assert!(stored_but_unacknowledged > 0);

@@ -6,12 +6,15 @@ mod agent;
 mod bundles;
 mod hanging_up;
 mod model;
+mod radio;
 mod replica;
 mod world;
 
 use std::ops::Range;
 
 use world::World;
+
+use crate::metrics::FrameOutcome;
 
 const STEPS: usize = 80;
 
@@ -23,6 +26,9 @@ struct Totals {
     conflicts: u64,
     late_answers: u64,
     lost_results: u64,
+    stored_frames: u64,
+    held_frames: u64,
+    bad_frames: u64,
 }
 
 fn simulate(seeds: Range<u64>) -> Totals {
@@ -40,6 +46,9 @@ fn simulate(seeds: Range<u64>) -> Totals {
             totals.conflicts += world.metrics.conflicts.get();
             totals.late_answers += world.metrics.late_answers.get();
             totals.lost_results += world.metrics.lost_results.get();
+            totals.stored_frames += world.metrics.frames(FrameOutcome::Stored).get();
+            totals.held_frames += world.metrics.frames(FrameOutcome::Held).get();
+            totals.bad_frames += world.metrics.frames(FrameOutcome::Bad).get();
         });
     }
     println!("{totals:?}");
@@ -48,8 +57,11 @@ fn simulate(seeds: Range<u64>) -> Totals {
 
 #[test]
 fn the_promises_hold_through_5000_histories() {
-    let Totals { duplicates, conflicts, late_answers, lost_results, .. } = simulate(0..5000);
-    assert!([duplicates, conflicts, late_answers, lost_results].iter().all(|&count| count > 100));
+    let totals = simulate(0..5000);
+    let Totals { duplicates, conflicts, late_answers, lost_results, .. } = totals;
+    let counts =
+        [duplicates, conflicts, late_answers, lost_results, totals.held_frames, totals.bad_frames];
+    assert!(counts.iter().all(|&count| count > 100));
 }
 
 #[test]

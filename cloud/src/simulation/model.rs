@@ -7,6 +7,7 @@ use sidewire_service::delivery::{Answer, Batch, Receipt, SampleId};
 
 use super::{
     bundles::{BUNDLES, label, number_of},
+    radio::RADIO,
     replica::SIDE_MAX_AGE,
 };
 use crate::store::StoredResult;
@@ -24,6 +25,8 @@ pub(super) struct Taken {
 pub(super) struct Record {
     /// Each sample's result, even after it has expired.
     pub(super) results: BTreeMap<u8, (SampleId, Answer)>,
+    /// The samples of frames that were held for want of their bundle.
+    pub(super) held: BTreeSet<u8>,
     /// The value of each side row, by its key and time.
     pub(super) side: BTreeMap<(&'static str, i64), u32>,
 }
@@ -36,7 +39,7 @@ pub(super) struct Model {
     pub(super) retired: BTreeSet<usize>,
     /// Samples that were dropped, damaged, or undone by a restore. They must be counted.
     pub(super) destroyed: BTreeSet<u8>,
-    /// Devices whose spools were copied or put back, so that their counts are not the whole story.
+    /// Devices whose spools were copied, put back or published, so that their counts are not the whole story.
     pub(super) copied: BTreeSet<String>,
 }
 
@@ -49,9 +52,10 @@ impl Model {
     pub(super) fn stored(&mut self, result: &StoredResult) -> Result<(), String> {
         let name = result.code[0];
         let sample = &self.samples[usize::from(name)];
+        let slack = if sample.device == RADIO { 3000 } else { 0 };
         let whole = *result.id.source.device == sample.device
             && result.key == sample.key
-            && result.time == sample.time;
+            && result.time.abs_diff(sample.time) <= slack;
         require(whole, || format!("the sample {name} was changed: {result:?}"))?;
 
         let mut others = self.record.results.iter().filter(|(other, _)| **other != name);
@@ -74,7 +78,7 @@ impl Model {
             require(own_encoder, || {
                 format!("promise 4: another encoder's bundle answered {name}")
             })?;
-            let expected = self.answer(name, number);
+            let expected = self.answer(name, result.time, number);
             require(result.answer == expected, || {
                 format!("promise 3: the sample {name} got {:?}, not {expected:?}", result.answer)
             })?;
@@ -83,8 +87,8 @@ impl Model {
         Ok(())
     }
 
-    fn answer(&self, name: u8, bundle: usize) -> Answer {
-        let Taken { key, time, .. } = self.samples[usize::from(name)];
+    fn answer(&self, name: u8, time: i64, bundle: usize) -> Answer {
+        let key = self.samples[usize::from(name)].key;
         let latest = self.record.side.range((key, i64::MIN)..=(key, time)).next_back();
         let fresh = latest.filter(|((_, at), _)| time - at <= SIDE_MAX_AGE.as_millis() as i64);
         let basis = match (latest, fresh) {
@@ -97,8 +101,8 @@ impl Model {
             basis,
             label,
             confidence: 1.0,
-            estimate: None,
             side_time: fresh.map(|((_, at), _)| *at),
+            ..Answer::REJECTED
         }
     }
 
@@ -129,13 +133,13 @@ impl Model {
         Ok(())
     }
 
-    /// Promise 1: a sample is on some disk, or has a result, or is known to be destroyed.
+    /// Promise 1: a sample is on some disk or at the broker, or is stored, or is known to be destroyed.
     pub(super) fn check_nothing_vanished(
         &self,
         on_disk: impl Iterator<Item = u8>,
     ) -> Result<(), String> {
         let mut safe = [false; 256];
-        let stored = self.record.results.keys();
+        let stored = self.record.results.keys().chain(&self.record.held);
         on_disk
             .chain(stored.chain(&self.destroyed).copied())
             .for_each(|name| safe[usize::from(name)] = true);

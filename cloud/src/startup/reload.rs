@@ -1,10 +1,11 @@
-//! Reads bundles, tokens and certificates again when their files change, and on SIGHUP.
+//! Reads bundles, tokens, certificates and devices' keys again when their files change, and on SIGHUP.
 
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
     access::{Access, token_files},
     bundles::{Bundles, Loader},
+    ingest::Frames,
     metrics::Metrics,
     transport::Tls,
     watched::{Reload, Watched},
@@ -18,6 +19,9 @@ pub(super) struct Reloader {
     pub(super) tokens: Watched,
     pub(super) tls: Option<Arc<Tls>>,
     pub(super) certificates: Watched,
+    pub(super) device_keys_path: Option<PathBuf>,
+    pub(super) device_keys: Watched,
+    pub(super) frames: Arc<Frames>,
     pub(super) metrics: Arc<Metrics>,
 }
 
@@ -27,6 +31,7 @@ impl Reloader {
         self.loader.forget();
         self.tokens.forget();
         self.certificates.forget();
+        self.device_keys.forget();
     }
 
     /// What fails is tried again at each call, and is reported once.
@@ -43,6 +48,12 @@ impl Reloader {
                 self.certificates.reload(&tls.paths(), || tls.reload())
         {
             self.report("the old certificates stay in use", error);
+        }
+        if let Some(path) = &self.device_keys_path
+            && let Reload::Failed { error, first_time: true } =
+                self.device_keys.reload(std::slice::from_ref(path), || self.frames.keys.load(path))
+        {
+            self.report("the devices keep their keys", error);
         }
         let (catalog, failures) = self.loader.reload();
         for failure in failures {

@@ -4,21 +4,24 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use sidewire_model::Runtime;
-use sidewire_service::BadInput;
+use sidewire_service::{
+    BadInput, TlsPaths,
+    mqtt::{Broker, Password},
+};
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{reload::Reloader, upkeep::Upkeep};
 use crate::{
     access::{Access, Credentials, RateLimit},
-    bundles::{Bundles, Loader},
+    bundles::{Bundles, Catalog, Loader},
     ingest::{Health, Parts, Retention, Settings, Worker, Writer},
     metrics::{Limit, Metrics},
-    options::{Options, Security},
+    options::{Links, Options, Security},
     store::Address,
     transport::{
-        Answering, ConnectionLimits, Guard, Listener, Readiness, Routers, SidewireService, Status,
-        Streams, Tls, TlsFiles,
+        Answering, ConnectionLimits, FeedbackService, FrameRoutes, Guard, Listener, MqttLink,
+        MqttSettings, Ports, Readiness, Routers, SidewireService, Status, Streams, Tls, TlsFiles,
     },
     watched::Watched,
 };
@@ -88,6 +91,41 @@ fn open_tls(security: &Security) -> Result<Option<Arc<Tls>>, BadInput> {
     Ok(Some(Arc::new(Tls::open(files)?)))
 }
 
+fn open_broker(links: &Links) -> Result<Option<MqttSettings>, BadInput> {
+    let Some(url) = &links.mqtt else { return Ok(None) };
+    let tls = TlsPaths {
+        authority: links.mqtt_ca.clone(),
+        certificate: links.mqtt_cert.clone(),
+        key: links.mqtt_key.clone(),
+    };
+    let broker =
+        Broker::new("--mqtt", url, links.mqtt_password_file.clone().map(Password::File), tls)?;
+    let settings = MqttSettings {
+        broker,
+        filters: links.mqtt_topic.clone(),
+        results_topic: links.mqtt_results.clone(),
+        client_id: links.mqtt_client_id.clone(),
+    };
+    settings.check()?;
+    Ok(Some(settings))
+}
+
+fn advise_on_sensors(catalog: &Catalog, options: &Options) {
+    if catalog.current().sensor_names.is_empty() {
+        return;
+    }
+    if options.side_max_age.is_none() {
+        tracing::warn!(
+            "without --side-max-age, the last code of a sensor that has died is used for ever"
+        );
+    }
+    if options.results_retention.is_some() && options.side_retention.is_none() {
+        tracing::warn!(
+            "the sensors' shared codes outlive their results. Pass --side-retention to delete them"
+        );
+    }
+}
+
 /// Starts the core. `failed` is cancelled if one of its threads ends, as after a panic.
 fn start_core(
     options: &Options,
@@ -121,6 +159,7 @@ async fn serve(options: Options) -> Result<()> {
     let failed = CancellationToken::new();
     let metrics = Arc::new(Metrics::default());
     let tls = open_tls(&options.security)?;
+    let mqtt = open_broker(&options.links)?;
     let access = Arc::new(open_access(&options.security)?);
     let rate = Arc::new(RateLimit::new(options.limits.client_rate, metrics.refusals(Limit::Rate)));
 
@@ -128,8 +167,10 @@ async fn serve(options: Options) -> Result<()> {
     let threads = options.limits.threads();
     let (loader, catalog) =
         Loader::open(options.models.clone(), options.retire.clone(), runtime, threads)?;
+    advise_on_sensors(&catalog, &options);
     let bundles = Bundles::new(catalog);
     let core = start_core(&options, bundles.clone(), &metrics, &failed)?;
+    options.links.device_keys.as_deref().map(|path| core.frames.keys.load(path)).transpose()?;
 
     let readiness = Readiness { writer: core.writer.clone(), stopping: stopping.clone() };
     let limits = ConnectionLimits {
@@ -151,25 +192,40 @@ async fn serve(options: Options) -> Result<()> {
         streams: Arc::new(streams),
         answering: Arc::new(answering),
         side_rows: core.side_rows,
-        results: core.results,
+        results: Arc::clone(&core.results),
         bundles: bundles.clone(),
         rate: Arc::clone(&rate),
         stopping: stopping.clone(),
+    };
+    let feedback = FeedbackService {
+        labels: core.labels,
+        monitor: Arc::clone(&core.monitor),
+        bundles: bundles.clone(),
+        rate: Arc::clone(&rate),
     };
     let status = Status {
         readiness: readiness.clone(),
         bundles: bundles.clone(),
         fleet: core.fleet,
+        monitor: Arc::clone(&core.monitor),
         queue: core.queue,
         metrics: Arc::clone(&metrics),
     };
-    let routers = Routers::new(service, status)?;
+    let ports = Ports(options.links.frame_port.as_slice().into());
+    let frames = FrameRoutes {
+        frames: Arc::clone(&core.frames),
+        ports: ports.clone(),
+        rate: Arc::clone(&rate),
+        metrics: Arc::clone(&metrics),
+    };
+    let routers = Routers::new(service, feedback, frames, status)?;
 
     let retention = Retention::new(
         core.writer.clone(),
         bundles.clone(),
         options.results_retention,
         options.side_retention,
+        options.label_retention,
     );
     let reloader = Reloader {
         loader,
@@ -179,11 +235,28 @@ async fn serve(options: Options) -> Result<()> {
         tokens: Watched::default(),
         tls: tls.clone(),
         certificates: Watched::default(),
+        device_keys_path: options.links.device_keys.clone(),
+        device_keys: Watched::default(),
+        frames: Arc::clone(&core.frames),
         metrics: Arc::clone(&metrics),
     };
     let health = routers.health;
-    Upkeep { reloader, rate, readiness, health, retention, late_answers: core.late_answers }
-        .start()?;
+    let late_answers = core.late_answers;
+    let frames = Arc::clone(&core.frames);
+    let released_tags = options.links.release_tag.clone();
+    Upkeep {
+        reloader,
+        rate,
+        readiness,
+        health,
+        retention,
+        late_answers,
+        frames,
+        released_tags,
+        monitor: core.monitor,
+        monitor_interval: options.monitor_interval,
+    }
+    .start()?;
 
     let connections = TaskTracker::new();
     let listener = |router, tls, open_metrics| {
@@ -196,6 +269,18 @@ async fn serve(options: Options) -> Result<()> {
         listen("probes are", address, admin, &connections)?;
     }
     listen("listening", options.listen, listener(routers.all, tls, false), &connections)?;
+    if let Some(settings) = mqtt {
+        let link = MqttLink {
+            settings,
+            ports,
+            frames: core.frames,
+            results: core.results,
+            notes: core.notes,
+            metrics: Arc::clone(&metrics),
+            stopping: stopping.clone(),
+        };
+        connections.spawn(link.run());
+    }
 
     let outcome = wait_for_the_end(&core.writer, &stopping, &failed).await;
     stopping.cancel();

@@ -1,7 +1,8 @@
-//! What runs beside the requests: health, reloading, retention and late answers.
+//! What runs beside the requests: health, reloading, retention, late answers and the monitor.
 
 use std::{sync::Arc, time::Duration};
 
+use sidewire_model::frame::Tag;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::spawn_blocking,
@@ -12,12 +13,12 @@ use super::reload::Reloader;
 use crate::{
     access::RateLimit,
     bundles::Bundles,
-    ingest::{LateAnswers, Retention},
+    ingest::{Frames, LateAnswers, Monitor, Retention},
     transport::{HealthReport, Readiness},
 };
 
 const TICK: Duration = Duration::from_secs(1);
-/// How often to look for samples that other replicas have rejected, and this one can answer.
+/// How often to look for samples that other replicas have rejected or held, and this one can answer.
 const LATE_ANSWERS: Duration = Duration::from_secs(10);
 
 pub(super) struct Upkeep {
@@ -27,6 +28,10 @@ pub(super) struct Upkeep {
     pub(super) health: HealthReport,
     pub(super) retention: Retention,
     pub(super) late_answers: LateAnswers,
+    pub(super) frames: Arc<Frames>,
+    pub(super) released_tags: Vec<Tag>,
+    pub(super) monitor: Arc<Monitor>,
+    pub(super) monitor_interval: Duration,
 }
 
 impl Upkeep {
@@ -38,7 +43,14 @@ impl Upkeep {
         let stopping = self.readiness.stopping.clone();
         runtime.spawn(report_health(self.readiness, self.health));
         runtime.spawn(stopping.clone().run_until_cancelled_owned(retain(self.retention)));
-        let late = answer_late(self.late_answers, self.reloader.bundles.clone());
+        let following = follow_results(self.monitor, self.monitor_interval);
+        runtime.spawn(stopping.clone().run_until_cancelled_owned(following));
+        let late = answer_late(
+            self.late_answers,
+            self.frames,
+            self.released_tags,
+            self.reloader.bundles.clone(),
+        );
         runtime.spawn(stopping.run_until_cancelled_owned(late));
         let watching = watch_files(self.reloader, self.rate, hang_up);
         let thread = std::thread::Builder::new().name("upkeep".into());
@@ -84,10 +96,25 @@ async fn retain(mut retention: Retention) {
     }
 }
 
-async fn answer_late(late_answers: LateAnswers, bundles: Bundles) {
+async fn follow_results(monitor: Arc<Monitor>, interval: Duration) {
+    while !interval.is_zero() {
+        if let Err(error) = monitor.follow(interval).await {
+            tracing::debug!("the monitor waits: {error}");
+        }
+        sleep(interval).await;
+    }
+}
+
+async fn answer_late(
+    late_answers: LateAnswers,
+    frames: Arc<Frames>,
+    released_tags: Vec<Tag>,
+    bundles: Bundles,
+) {
     let mut catalogs = bundles.subscribe();
     loop {
-        if let Err(error) = late_answers.catch_up().await {
+        if let Err(error) = late_answers.catch_up().await.and(frames.catch_up(&released_tags).await)
+        {
             tracing::debug!("late answers wait: {error}");
         }
         timeout(LATE_ANSWERS, catalogs.changed()).await.ok();

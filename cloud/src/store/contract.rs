@@ -1,13 +1,16 @@
 //! What every store does.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use sidewire_service::delivery::{Origin, Source};
 
 use super::{
+    awaiting::Awaiting,
+    kept::{Kept, Shelf},
     ledger::{Admission, Ledger},
     page::{Page, PageQuery, Position},
     run::{Run, StoredResult},
+    skim::{Glance, Skimmed},
 };
 use crate::error::Result;
 
@@ -17,6 +20,10 @@ pub(super) const FORMAT_VERSION: u32 = 2;
 pub(crate) const ALWAYS: i64 = i64::MIN;
 /// [`Store::stored`] looks no further back than this many links.
 pub(super) const MOST_LINKS: usize = 1 << 16;
+/// A frame is held until this many later ones have been.
+pub(super) const MOST_HELD: u64 = 100_000;
+/// [`Store::held`] gives at most this many.
+pub(super) const HELD_A_READ: usize = 256;
 /// The reason that format version 1 gave for samples that a bundle can still answer.
 pub(super) const VERSION_1_AWAITING: &str =
     "the cloud does not serve the bundle that made this code";
@@ -35,6 +42,13 @@ pub(crate) struct SideRow {
     pub(crate) time: Option<i64>,
     /// An object of columns.
     pub(crate) json: String,
+}
+
+impl SideRow {
+    /// About what it takes, in memory or in a store.
+    pub(crate) fn bytes(&self) -> usize {
+        64 + self.key.len() + self.json.len()
+    }
 }
 
 /// The side row that holds from `from` until just before `until`, or the lack of one.
@@ -88,12 +102,42 @@ pub(crate) struct Expiry {
     pub(crate) stamped_before: i64,
 }
 
-/// Samples that were rejected because their bundle was retired.
+/// A frame, as it came.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Arrival {
+    pub(crate) device: Arc<str>,
+    pub(crate) bytes: Vec<u8>,
+    /// When it was sent, or without `is_timed` when it arrived.
+    pub(crate) time: i64,
+    pub(crate) is_timed: bool,
+}
+
+impl Arrival {
+    /// About the bytes that it takes in a store.
+    pub(crate) fn stored_bytes(&self) -> usize {
+        64 + self.device.len() + self.bytes.len()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct HeldFrame {
+    pub(crate) id: u64,
+    pub(crate) arrival: Arrival,
+}
+
+/// A change to a note, which is made only if the note is still `old`.
 #[derive(Debug, Clone)]
-pub(crate) struct Awaiting {
-    pub(crate) run: Run,
-    /// Where the store keeps their results.
-    pub(super) positions: Vec<Position>,
+pub(crate) struct Swap {
+    pub(crate) name: String,
+    pub(crate) old: Vec<u8>,
+    pub(crate) new: Vec<u8>,
+}
+
+impl Swap {
+    /// About the bytes that it takes in a store.
+    pub(super) fn bytes(&self) -> usize {
+        32 + self.name.len() + self.new.len()
+    }
 }
 
 /// One connection. A write has reached the disk when it returns.
@@ -108,6 +152,11 @@ pub(crate) trait Store: Send {
 
     /// A later row replaces one with the same key and time.
     fn put_side(&mut self, rows: &[SideRow]) -> Result<()>;
+
+    /// As [`Self::put_side`], for rows that no replica caches. They need not show in [`Self::changes`].
+    fn put_uncached(&mut self, rows: &[SideRow]) -> Result<()> {
+        self.put_side(rows)
+    }
 
     /// Each key's latest row at or before the time.
     fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>>;
@@ -132,6 +181,26 @@ pub(crate) trait Store: Send {
     /// Fails for a cursor from another store, or from results that a restore has undone.
     fn page(&mut self, query: &PageQuery) -> Result<Page>;
 
+    /// Shows `see` the next results after `cursor`. It fails as [`Self::page`] does.
+    fn skim(&mut self, cursor: &str, see: &mut dyn FnMut(Glance<'_>)) -> Result<Skimmed>;
+
+    /// Their places all differ. Each replaces any sample with its place.
+    fn keep(&mut self, shelf: Shelf, samples: &[Kept]) -> Result<()>;
+
+    /// The first [`Shelf::step`] samples whose places are between these two.
+    fn kept(&mut self, shelf: Shelf, after: &str, before: &str) -> Result<Vec<Kept>>;
+
+    /// The sample as it is on the shelf of labels, if it is there.
+    fn with_label(&mut self, sample: &Kept) -> Result<Option<Kept>> {
+        // Between a place's prefix and its extension lie only that place and a few of its neighbours.
+        let place = sample.place();
+        let around = self.kept(Shelf::Labels, &place[..place.len() - 1], &format!("{place}0"))?;
+        Ok(around.into_iter().find(|labelled| labelled.id == sample.id))
+    }
+
+    /// Deletes the first [`Shelf::step`] samples before a place, and returns how many. It works on a full store.
+    fn expire_kept(&mut self, shelf: Shelf, before: &str) -> Result<usize>;
+
     /// What made the codes of the [`Awaiting`] samples.
     fn awaited(&mut self) -> Result<Vec<Origin>>;
 
@@ -141,6 +210,27 @@ pub(crate) trait Store: Send {
     /// Stores the answers that `answered` now holds as the newest results, in place of the
     /// rejections. Returns false if those have gone, as when another replica was first.
     fn replace(&mut self, answered: &Awaiting) -> Result<bool>;
+
+    /// A small value that the cloud keeps for itself. It is empty until it is written.
+    fn note(&mut self, name: &str) -> Result<Vec<u8>>;
+
+    /// Tries each swap in turn, and says of each whether it was made.
+    fn swap_notes(&mut self, swaps: &[Swap]) -> Result<Vec<bool>>;
+
+    /// Takes or renews a lease for `term`, or gives it up if that is zero. Returns false if another
+    /// holder has it. A store that serves one cloud has no other.
+    fn lease(&mut self, _name: &str, _holder: u64, _term: Duration) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Keeps frames, each under its tag's number. Returns how many older ones [`MOST_HELD`] pushed out.
+    fn hold(&mut self, frames: &[(u64, Arrival)]) -> Result<u64>;
+
+    /// The first frames that are held under `tag`, in the order in which they came.
+    fn held(&mut self, tag: u64) -> Result<Vec<HeldFrame>>;
+
+    /// Deletes held frames.
+    fn release(&mut self, ids: &[u64]) -> Result<()>;
 
     fn moment(&mut self) -> Result<Moment>;
 

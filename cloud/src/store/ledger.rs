@@ -18,11 +18,24 @@ const MOST_BOOTS: usize = 32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Admission {
     /// All of its numbers were free, and it now has them.
-    New,
+    New(MissingCount),
     /// Some of its numbers are taken, so nothing changes.
     Overlaps,
     /// The number that it follows is not taken: the store has lost what it acknowledged.
     Forgotten,
+}
+
+impl Admission {
+    pub(crate) fn is_new(self) -> bool {
+        matches!(self, Self::New(_))
+    }
+}
+
+/// The numbers without a result between a source's first and its last, before a run and after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct MissingCount {
+    pub(crate) before: u64,
+    pub(crate) after: u64,
 }
 
 /// The ledger of one source.
@@ -36,6 +49,8 @@ pub(crate) struct Ledger {
     boots: RangeMap<u64, BootId>,
     /// It holds the time of every sample that has had a result.
     times: Range<i64>,
+    /// The numbers in the gaps of `taken`, and in those that it has forgotten.
+    missing: u64,
 }
 
 /// Each list of bounds alternates starts and ends, each less the one before it.
@@ -53,6 +68,8 @@ struct LedgerRecord {
     times_start: i64,
     #[prost(sint64, tag = "6")]
     times_end: i64,
+    #[prost(uint64, tag = "7")]
+    missing: u64,
 }
 
 fn write_bounds<'a>(ranges: impl Iterator<Item = &'a Range<u64>>) -> Vec<u64> {
@@ -82,6 +99,7 @@ impl Ledger {
             exact_from: record.exact_from,
             boots: read_bounds(&record.boot_bounds).zip(boots).collect(),
             times: record.times_start..record.times_end,
+            missing: record.missing,
         };
         if ledger.next_seq() < next_seq {
             ledger.taken.insert(ledger.next_seq()..next_seq);
@@ -98,6 +116,7 @@ impl Ledger {
             boots: self.boots.iter().map(|(_, boot)| boot.0).collect(),
             times_start: self.times.start,
             times_end: self.times.end,
+            missing: self.missing,
         };
         record.encode_to_vec()
     }
@@ -118,9 +137,12 @@ impl Ledger {
 
     /// Whether a taken number is this very sample's, for when its result cannot be compared.
     /// A doubt counts as no, since a sample that is stored twice is better than one that is lost.
-    pub(crate) fn vouches_for(&self, sample: Sample<'_>, boot: BootId) -> bool {
+    /// Its time may be out by `slack`.
+    pub(crate) fn vouches_for(&self, sample: Sample<'_>, boot: BootId, slack: u64) -> bool {
         let taken_in = self.boots.get(&sample.seq).copied().unwrap_or(BootId::UNKNOWN);
-        sample.seq >= self.exact_from && taken_in == boot && self.times.contains(&sample.time)
+        let Range { start, end } = self.times;
+        let times = start.saturating_sub_unsigned(slack)..end.saturating_add_unsigned(slack);
+        sample.seq >= self.exact_from && taken_in == boot && times.contains(&sample.time)
     }
 
     /// Gives the run its numbers if all of them are free.
@@ -137,12 +159,26 @@ impl Ledger {
             let known = if self.times.is_empty() { time..time } else { self.times.clone() };
             self.times = known.start.min(time)..known.end.max(time + 1);
         }
+        let gaps = MissingCount { before: self.missing, after: self.missing_with(&seqs) };
+        self.missing = gaps.after;
         self.taken.insert(seqs.clone());
         if run.batch.boot != BootId::UNKNOWN {
             self.boots.insert(seqs, run.batch.boot);
         }
         self.keep_within_limits();
-        Admission::New
+        Admission::New(gaps)
+    }
+
+    /// `seqs` are all free.
+    fn missing_with(&self, seqs: &Range<u64>) -> u64 {
+        let Some(first) = self.taken.first() else { return 0 };
+        if seqs.start >= self.next_seq() {
+            self.missing + (seqs.start - self.next_seq())
+        } else if seqs.end <= first.start {
+            self.missing + (first.start - seqs.end)
+        } else {
+            self.missing.saturating_sub(seqs.end - seqs.start)
+        }
     }
 
     fn keep_within_limits(&mut self) {

@@ -13,12 +13,16 @@ use sidewire_service::{
 };
 
 use super::{
+    awaiting::Awaiting,
     contract::{
-        ALWAYS, Awaiting, Changes, Expiry, Found, Moment, SideExpiry, SideRow, Store, TimedRow,
+        ALWAYS, Arrival, Changes, Expiry, Found, HELD_A_READ, HeldFrame, MOST_HELD, Moment,
+        SideExpiry, SideRow, Store, Swap, TimedRow,
     },
+    kept::{Kept, Shelf},
     ledger::{Admission, Ledger},
     page::{Cursor, Page, PageBuilder, PageQuery, Position},
     run::{Run, StoredResult},
+    skim::{Glance, Skimmed},
 };
 use crate::error::{Error, Result};
 
@@ -34,6 +38,11 @@ pub(crate) struct Contents {
     last_run: u64,
     ledgers: BTreeMap<Source, Ledger>,
     side: BTreeMap<String, BTreeMap<i64, String>>,
+    notes: BTreeMap<String, Vec<u8>>,
+    /// By id, with their tags.
+    held: BTreeMap<u64, (u64, Arrival)>,
+    last_held: u64,
+    kept: BTreeMap<(Shelf, String), Kept>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -152,7 +161,7 @@ impl Store for Memory {
             let append = |run: &Run| {
                 let ledger = server.contents.ledgers.entry(run.source.clone()).or_default();
                 let admission = ledger.admit(run);
-                if admission == Admission::New {
+                if admission.is_new() {
                     server.add(run);
                 }
                 admission
@@ -214,6 +223,90 @@ impl Store for Memory {
             }
             was_there
         })
+    }
+
+    fn note(&mut self, name: &str) -> Result<Vec<u8>> {
+        Ok(self.server().contents.notes.get(name).cloned().unwrap_or_default())
+    }
+
+    fn swap_notes(&mut self, swaps: &[Swap]) -> Result<Vec<bool>> {
+        self.server().write(|server| {
+            let swap = |Swap { name, old, new }: &Swap| {
+                let note = server.contents.notes.entry(name.clone()).or_default();
+                (note == old).then(|| note.clone_from(new)).is_some()
+            };
+            swaps.iter().map(swap).collect()
+        })
+    }
+
+    fn hold(&mut self, frames: &[(u64, Arrival)]) -> Result<u64> {
+        self.server().write(|server| {
+            let Contents { held, last_held, .. } = &mut server.contents;
+            let hold = |frame: &(u64, Arrival)| {
+                *last_held += 1;
+                held.insert(*last_held, frame.clone());
+                u64::from(held.remove(&last_held.saturating_sub(MOST_HELD)).is_some())
+            };
+            frames.iter().map(hold).sum()
+        })
+    }
+
+    fn held(&mut self, tag: u64) -> Result<Vec<HeldFrame>> {
+        let server = self.server();
+        let own = server.contents.held.iter().filter(|(_, (held_for, _))| *held_for == tag);
+        let frames = own.map(|(&id, (_, arrival))| HeldFrame { id, arrival: arrival.clone() });
+        Ok(frames.take(HELD_A_READ).collect())
+    }
+
+    fn release(&mut self, ids: &[u64]) -> Result<()> {
+        self.server().contents.held.retain(|id, _| !ids.contains(id));
+        Ok(())
+    }
+
+    fn skim(&mut self, cursor: &str, see: &mut dyn FnMut(Glance<'_>)) -> Result<Skimmed> {
+        let page = self.page(&PageQuery {
+            cursor: cursor.to_owned(),
+            limit: usize::MAX,
+            ..PageQuery::default()
+        })?;
+        for (result, after) in &page.results {
+            see(Glance {
+                position: Position::of(after)?,
+                device: &result.id.source.device,
+                time: result.time,
+                bundle: result.bundle,
+                encoder: result.origin.encoder,
+                k: result.k,
+                code: &result.code,
+                is_suspect: result.suspect.is_some(),
+                answer: &result.answer,
+                label: &result.label,
+            });
+        }
+        Ok(Skimmed { cursor: page.cursor, end: page.end })
+    }
+
+    fn keep(&mut self, shelf: Shelf, samples: &[Kept]) -> Result<()> {
+        self.server().write(|server| {
+            let placed = samples.iter().map(|sample| ((shelf, sample.place()), sample.clone()));
+            server.contents.kept.extend(placed);
+        })
+    }
+
+    fn kept(&mut self, shelf: Shelf, after: &str, before: &str) -> Result<Vec<Kept>> {
+        let server = self.server();
+        let later = server.contents.kept.range((shelf, format!("{after}\0"))..);
+        let between =
+            later.take_while(|((own, place), _)| *own == shelf && place.as_str() < before);
+        Ok(between.take(shelf.step()).map(|(_, sample)| sample.clone()).collect())
+    }
+
+    fn expire_kept(&mut self, shelf: Shelf, before: &str) -> Result<usize> {
+        let expired = self.kept(shelf, "", before)?;
+        for sample in &expired {
+            self.server().contents.kept.remove(&(shelf, sample.place()));
+        }
+        Ok(expired.len())
     }
 
     fn moment(&mut self) -> Result<Moment> {

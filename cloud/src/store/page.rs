@@ -21,10 +21,18 @@ pub(crate) struct PageQuery {
 }
 
 /// A place in the order in which results were stored. It never depends on a clock being right.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
 pub(crate) struct Position {
+    #[prost(uint64, tag = "1")]
     pub(super) major: u64,
+    #[prost(uint64, tag = "2")]
     pub(super) minor: u64,
+}
+
+impl Position {
+    pub(crate) fn of(cursor: &str) -> Result<Self> {
+        Ok(Cursor::parse(cursor)?.unwrap_or_default().position)
+    }
 }
 
 /// A place among the results of one history of one store.

@@ -2,11 +2,20 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sidewire_model::{BundleId, Suspect};
+use sidewire_model::{Basis, BundleId, SensorSet, Suspect};
 use sidewire_service::delivery::{Answer, Answers, Batch, Origin, SampleId, Source};
 
 /// A result keeps the probabilities of this many labels at most.
 pub(super) const KEPT_LABELS: usize = 64;
+
+pub(super) fn basis_named(name: &str) -> Option<Basis> {
+    let bases = [Basis::Both, Basis::SideMissing, Basis::SideStale, Basis::Rejected];
+    bases.into_iter().find(|known| known.name() == name)
+}
+
+pub(super) fn suspect_named(name: &str) -> Suspect {
+    if name == Suspect::Missing.name() { Suspect::Missing } else { Suspect::OutOfRange }
+}
 
 /// Consecutive samples from one source, with their answers.
 #[derive(Debug, Clone)]
@@ -34,7 +43,9 @@ pub(crate) struct StoredResult {
     pub(crate) suspect: Option<Suspect>,
     /// The bundle that answered. For a rejected sample, the one that made the code.
     pub(crate) bundle: BundleId,
+    /// Its set of sensors is empty, since the next field names them.
     pub(crate) answer: Answer,
+    pub(crate) sensors: Vec<String>,
     pub(crate) label: String,
     /// The [`KEPT_LABELS`] most probable, in the bundle's order, if they were asked for.
     pub(crate) probabilities: Vec<(String, f32)>,
@@ -85,7 +96,8 @@ impl Run {
             code: sample.code.to_vec(),
             suspect: sample.suspect,
             bundle: self.answers.bundle,
-            answer: self.answers.each[index],
+            answer: Answer { sensors: SensorSet::NONE, ..self.answers.each[index] },
+            sensors: self.answers.sensors_of(index),
             label: self.answers.label(index).unwrap_or_default().to_owned(),
             probabilities: Vec::new(),
             reason: self.answers.reason.clone(),

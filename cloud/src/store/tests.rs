@@ -1,56 +1,87 @@
-//! One suite, run against SQLite, a real Redis server, and the simulation's store.
+//! One suite, run against SQLite, real PostgreSQL and Redis servers, and the simulation's store.
 
 use std::{
+    net::TcpListener,
     ops::Range,
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
-use sidewire_model::{Basis, BundleId, Posterior, Suspect};
+use rustix::process::{Pid, Signal, kill_process};
+use sidewire_model::{Basis, BundleId, Posterior, SensorSet, Suspect};
 use sidewire_service::delivery::{Answer, Answers, Batch, BootId, Codes, Origin, Source};
 
 use super::{
-    ALWAYS, Address, Admission, Expiry, Ledger, PageQuery, Position, Run, SideExpiry, SideRow,
-    Store, StoredResult, contract::Found, memory::Memory, run::KEPT_LABELS,
+    ALWAYS, Address, Admission, Arrival, Expiry, Kept, Ledger, MissingCount, PageQuery, Position,
+    Run, Score, Shelf, SideExpiry, SideRow, Store, StoredResult, Swap, Truth,
+    contract::{Found, HELD_A_READ, MOST_HELD},
+    memory::Memory,
+    place_before,
+    run::KEPT_LABELS,
 };
 
 struct Server(Child);
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.0.kill().unwrap();
+        // Unlike a kill, it frees PostgreSQL's shared memory.
+        kill_process(Pid::from_child(&self.0), Signal::INT).ok();
         self.0.wait().unwrap();
     }
+}
+
+/// Waits for the server to start.
+fn open_server(url: &str, name: &str) -> Address {
+    // A name that a careless pattern would take for a glob, or careless SQL for its end.
+    let address = Address::open(url, &format!("{name}[*\";"), None).unwrap();
+    let mut store = address.connect().unwrap();
+    let pause = |_: &_| std::thread::sleep(Duration::from_millis(20));
+    assert!((0..3000).any(|_| store.probe().inspect_err(pause).is_ok()), "{:?}", store.probe());
+    address
+}
+
+fn skip(program: &str) {
+    assert!(std::env::var_os("SIDEWIRE_TEST_ALL").is_none(), "{program} is not installed");
+    eprintln!("skipped in part: {program} is not installed");
 }
 
 /// Gives `test` a way to open new, empty stores of each real kind.
 fn with_each_kind(test: impl Fn(&dyn Fn(&str) -> Address)) {
     let directory = tempfile::tempdir().unwrap();
     test(&|name| Address::open(directory.path().join(name).to_str().unwrap(), "", None).unwrap());
+    on_redis(&test);
+    on_postgres(&test);
+}
 
+fn on_postgres(test: impl Fn(&dyn Fn(&str) -> Address)) {
+    if Command::new("pg_basebackup").arg("--version").output().is_err() {
+        return skip("PostgreSQL");
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut command =
+        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/support/postgres.sh"));
+    command.arg(directory.path()).arg(port.to_string()).stderr(Stdio::null());
+    let _server = Server(command.spawn().unwrap());
+    test(&|name| open_server(&format!("postgres://sidewire@127.0.0.1:{port}/postgres"), name));
+}
+
+fn on_redis(test: impl Fn(&dyn Fn(&str) -> Address)) {
+    let directory = tempfile::tempdir().unwrap();
     let socket = directory.path().join("redis.sock");
     let start = |program| {
         Command::new(program)
-            .args(["--port", "0", "--unixsocket"])
+            .args(["--port", "0", "--save", "", "--unixsocket"])
             .arg(&socket)
             .current_dir(&directory)
             .stdout(Stdio::null())
             .spawn()
     };
     let Ok(_server) = start("redis-server").or_else(|_| start("valkey-server")).map(Server) else {
-        assert!(std::env::var_os("SIDEWIRE_TEST_ALL").is_none(), "redis-server is not installed");
-        return eprintln!("skipped on Redis: redis-server is not installed");
+        return skip("redis-server");
     };
-    test(&|name| {
-        // A name that a careless pattern would take for a glob.
-        let name = format!("{name}[*");
-        let address = Address::open(&format!("unix://{}", socket.display()), &name, None).unwrap();
-        let mut store = address.connect().unwrap();
-        let pause = |_: &_| std::thread::sleep(Duration::from_millis(20));
-        assert!((0..500).any(|_| store.probe().inspect_err(pause).is_ok()));
-        address
-    });
+    test(&|name| open_server(&format!("unix://{}", socket.display()), name));
 }
 
 fn with_each_store(test: impl Fn(&mut dyn Store)) {
@@ -81,7 +112,9 @@ fn run_with(source: Source, seqs: Range<u64>, posterior: &Posterior) -> Run {
         confidence,
         estimate: None,
         side_time: Some(-4),
+        sensors: SensorSet::from_bits(0b101),
     };
+    answers.sensors = ["a", "b", "é"].map(str::to_owned).into();
     answers.each = vec![answer; count];
     answers.probabilities = posterior.0.repeat(count);
     let usual_key = "'; DROP TABLE runs; --".into();
@@ -133,7 +166,10 @@ fn a_run_is_stored_only_if_all_its_numbers_are_free_whatever_the_order() {
             run("d", 2, 2..3),
             after_a_loss,
         ];
-        assert_eq!(store.append(&runs).unwrap(), [New, New, New, Overlaps, New, Forgotten]);
+        let with_gaps = |before, after| New(MissingCount { before, after });
+        let whole = with_gaps(0, 0);
+        let expected = [whole, whole, with_gaps(0, 5), Overlaps, whole, Forgotten];
+        assert_eq!(store.append(&runs).unwrap(), expected);
 
         let ledger = store.ledger(&source("d", 1)).unwrap();
         assert_eq!(ledger.free(&(0..14)), [4..9, 12..14]);
@@ -142,6 +178,49 @@ fn a_run_is_stored_only_if_all_its_numbers_are_free_whatever_the_order() {
         seqs.sort_unstable();
         assert_eq!(seqs, [3, 9, 10]);
         assert_eq!(list(store, PageQuery::default()).len(), 10);
+
+        let later = [run("d", 1, 5..7), run("d", 1, 20..21)];
+        assert_eq!(store.append(&later).unwrap(), [with_gaps(5, 3), with_gaps(3, 11)]);
+    });
+}
+
+#[test]
+fn a_note_changes_only_from_the_value_that_was_read() {
+    with_each_store(|store| {
+        let name = "track é'\0 ";
+        let swap =
+            |old: &[u8], new: &[u8]| Swap { name: name.into(), old: old.into(), new: new.into() };
+        let swaps = [swap(b"", b"\xff\0"), swap(b"", b"late"), swap(b"\xff\0", b"\0next")];
+        assert_eq!(store.swap_notes(&swaps).unwrap(), [true, false, true]);
+        assert_eq!(store.note(name).unwrap(), b"\0next");
+        assert_eq!(store.note("track").unwrap(), b"");
+    });
+}
+
+#[test]
+fn frames_are_held_by_tag_and_in_order_until_they_are_released_or_pushed_out() {
+    const LONG_TAG: u64 = 0x1_ffff_ffff;
+    let arrival = |time: u64| Arrival {
+        device: "é".into(),
+        bytes: vec![0, 255],
+        time: time as i64 - 9,
+        is_timed: true,
+    };
+    with_each_store(|store| {
+        let frames: Vec<_> = (0..24).map(|time| (LONG_TAG - time % 2, arrival(time))).collect();
+        assert_eq!(store.hold(&frames).unwrap(), 0);
+        let held = store.held(LONG_TAG).unwrap();
+        let arrivals: Vec<Arrival> = held.iter().map(|frame| frame.arrival.clone()).collect();
+        assert_eq!(arrivals, Vec::from_iter((0..24).step_by(2).map(arrival)));
+
+        store.release(&[held[0].id, held[11].id]).unwrap();
+        assert_eq!(store.held(LONG_TAG).unwrap(), held[1..11]);
+        let flood = vec![(7, arrival(0)); MOST_HELD as usize / 10];
+        assert_eq!((0..10).map(|_| store.hold(&flood).unwrap()).sum::<u64>(), 22);
+        assert_eq!(
+            (store.held(LONG_TAG).unwrap().len(), store.held(7).unwrap().len()),
+            (0, HELD_A_READ)
+        );
     });
 }
 
@@ -153,14 +232,14 @@ fn a_ledger_survives_its_bytes_and_past_its_limits_only_doubts() {
     for &seq in &seqs {
         let mut one = run("d", 1, seq..seq + 1);
         one.batch.boot = BootId::UNKNOWN;
-        assert_eq!(ledger.admit(&one), Admission::New);
+        assert!(ledger.admit(&one).is_new());
     }
     assert_eq!(Ledger::read(&ledger.to_bytes(), ledger.next_seq()).unwrap(), ledger);
     assert!(ledger.to_bytes().len() < 10_000 && seqs.iter().all(|&seq| ledger.is_taken(seq)));
 
     let vouched = |seq| {
         let batch = run("d", 1, seq..seq + 1).batch;
-        ledger.is_taken(seq) && ledger.vouches_for(batch.sample(0, ""), BootId::UNKNOWN)
+        ledger.is_taken(seq) && ledger.vouches_for(batch.sample(0, ""), BootId::UNKNOWN, 0)
     };
     assert!(vouched(11_998) && (0..6000).all(|number| !vouched(2 * number + 1)));
 }
@@ -329,5 +408,79 @@ fn a_replica_hears_of_a_side_row_that_another_program_wrote() {
                 .keys
                 .is_none_or(|keys| keys.contains(&"k".to_owned()))
         );
+    });
+}
+
+#[test]
+fn kept_samples_come_back_by_time_and_the_last_of_each_counts() {
+    let sample = |time: i64, truth: Truth| {
+        let result = run_with(source("a\0", 1), 0..1, &Posterior(vec![0.5, 0.5])).result(0);
+        let StoredResult { id, key, origin, k, code, bundle, .. } = result;
+        let score = Some((bundle, Score::Number { error: -1.5, is_covered: true }));
+        Kept {
+            id,
+            key,
+            time,
+            origin,
+            k,
+            code,
+            is_side_stale: true,
+            distance: 9,
+            truth: Some(truth),
+            score,
+            raw: "{}".into(),
+        }
+    };
+    with_each_store(|store| {
+        let mut samples: Vec<Kept> =
+            (-20..20).map(|time| sample(time, Truth::Number(0.0))).collect();
+        store.keep(Shelf::Raw, &samples).unwrap();
+        samples[21] = sample(1, Truth::Class("\0'".into()));
+        store.keep(Shelf::Raw, &samples[21..22]).unwrap();
+
+        let (start, end) = (place_before(i64::MIN), place_before(i64::MAX));
+        assert_eq!(store.kept(Shelf::Labels, &start, &end).unwrap(), []);
+        assert_eq!(store.kept(Shelf::Raw, &start, &end).unwrap(), samples[..32]);
+        assert_eq!(store.kept(Shelf::Raw, &samples[31].place(), &end).unwrap(), samples[32..]);
+        assert_eq!(
+            store.kept(Shelf::Raw, &place_before(-1), &place_before(2)).unwrap(),
+            samples[19..22]
+        );
+        let expired = [(); 3].map(|()| store.expire_kept(Shelf::Raw, &place_before(15)).unwrap());
+        assert_eq!(expired, [32, 3, 0]);
+        assert_eq!(store.kept(Shelf::Raw, &start, &end).unwrap(), samples[35..]);
+    });
+}
+
+#[test]
+fn a_skim_shows_each_result_once() {
+    with_each_store(|store| {
+        let posterior = Posterior(vec![0.25, 0.75]);
+        let mut cursor = String::new();
+        for seqs in [0..0, 0..9000, 9000..9003] {
+            let run = run_with(source("a\0/é", 1), seqs.clone(), &posterior);
+            store.append(&Vec::from_iter((!seqs.is_empty()).then_some(run))).unwrap();
+            let mut times = Vec::new();
+            loop {
+                let skimmed = store.skim(&cursor, &mut |result| {
+                    assert_eq!(
+                        (result.device, result.label, result.code),
+                        ("a\0/é", "é \"1\"", &[7][..])
+                    );
+                    assert_eq!(
+                        (result.k, result.bundle, result.is_suspect),
+                        (2, BundleId(9), true)
+                    );
+                    assert_eq!((result.answer.label, result.answer.confidence), (1, 0.75));
+                    times.push(result.time);
+                });
+                let skimmed = skimmed.unwrap();
+                cursor = skimmed.cursor;
+                if skimmed.end {
+                    break;
+                }
+            }
+            assert_eq!(times, Vec::from_iter(seqs.map(|seq| 10 * seq as i64)));
+        }
     });
 }

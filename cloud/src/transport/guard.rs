@@ -17,7 +17,7 @@ use tonic::Status;
 use tower::Service;
 
 use crate::{
-    access::{Access, Need, Peer, Right},
+    access::{Access, Need, Peer, TokenRight},
     error::Error,
 };
 
@@ -30,15 +30,20 @@ fn need(path: &str) -> Option<Need> {
         | ("inference.GRPCInferenceService", "ServerLive" | "ServerReady") => return None,
         ("sidewire.v1.Sidewire", "Stream" | "Infer" | "FetchEdgeHalf")
         | ("inference.GRPCInferenceService", "ModelInfer")
-        | ("v1", "infer") => Need::Right(Right::Send),
-        ("v2", _) if rest.ends_with("/infer") => Need::Right(Right::Send),
-        ("sidewire.v1.Sidewire", "PutSide") => Need::Right(Right::Side),
+        | ("v1", "infer") => Need::Right(TokenRight::Send),
+        ("v2", _) if rest.ends_with("/infer") => Need::Right(TokenRight::Send),
+        ("v1", "frames") => Need::SendOrGateway,
+        ("v1", "things-stack" | "things-stack/" | "chirpstack" | "chirpstack/") => {
+            Need::Right(TokenRight::Gateway)
+        }
+        ("sidewire.v1.Feedback", "PutLabels") => Need::Right(TokenRight::Label),
+        ("sidewire.v1.Sidewire", "PutSide") => Need::Right(TokenRight::Side),
         ("sidewire.v1.Sidewire", "ListBundles")
         | ("/v2" | "v2" | "inference.GRPCInferenceService", _)
         | ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => {
             Need::AnyRight
         }
-        _ => Need::Right(Right::Read),
+        _ => Need::Right(TokenRight::Read),
     })
 }
 

@@ -50,6 +50,13 @@ impl Answering {
         call: Call,
     ) -> Result<Answers> {
         self.rate.charge(caller, call.count)?;
+        let served = served.for_sensor(None)?;
+        if let Some(scope) = &caller.scope {
+            scope.check_sensor(served.sensor())?;
+            if let CallSide::Keys(keys) = &call.side {
+                scope.check_keys(keys.iter().map(String::as_str))?;
+            }
+        }
         self.inference.answer(served, call).await
     }
 }
@@ -62,6 +69,7 @@ struct CodeLine {
     bundle: String,
     #[serde(default)]
     k: u32,
+    sensor: Option<String>,
     key: Option<String>,
     side: Option<Box<RawValue>>,
     time: Option<Value>,
@@ -82,9 +90,11 @@ struct AnswerLine<'a> {
     probabilities: Probabilities<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     suspect: Option<Suspect>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sensors: Vec<String>,
 }
 
-fn read_time(time: Value) -> Result<i64> {
+pub(super) fn read_time(time: Value) -> Result<i64> {
     let text = time.as_str().map_or_else(|| time.to_string(), str::to_owned);
     text.parse().map(Time::millis).map_err(Error::Invalid)
 }
@@ -105,7 +115,8 @@ pub(super) async fn code_line(
     let times = line.time.map(read_time).transpose()?.map(|time| vec![time]);
     let call = Call { count: 1, codes, k: line.k, times, side };
 
-    let served = answering.bundles.catalog().named(&line.bundle)?;
+    let served =
+        answering.bundles.catalog().named(&line.bundle)?.for_sensor(line.sensor.as_deref())?;
     let answers = answering.answer(&caller, served, call).await?;
     let answer = answers.each[0];
     let line = AnswerLine {
@@ -117,6 +128,7 @@ pub(super) async fn code_line(
         basis: answer.basis,
         probabilities: Probabilities(&answers.labels, &answers.probabilities),
         suspect: line.suspect,
+        sensors: answers.sensors_of(0),
     };
     Ok(Json(line).into_response())
 }

@@ -17,6 +17,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     guard::Guard,
+    policy::ConnectionPolicy,
     tls::{self, Tls},
 };
 use crate::{
@@ -103,6 +104,7 @@ impl Listener {
         };
         match timeout(GREETING, Box::pin(tls.acceptor().accept(socket).into_fallible())).await? {
             Ok(socket) => {
+                tls::check_unexpired(socket.get_ref().1)?;
                 let certificate = tls::common_name(socket.get_ref().1);
                 Box::pin(self.serve(socket, Peer { address, certificate })).await
             }
@@ -139,10 +141,11 @@ impl Listener {
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
     ) -> io::Result<()> {
+        let policy = ConnectionPolicy::default();
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(GREETING);
         http.http2()
-            .timer(TokioTimer::new())
+            .timer(policy.clone())
             .keep_alive_interval(self.limits.keepalive)
             .keep_alive_timeout(self.limits.keepalive)
             .auto_date_header(false)
@@ -150,15 +153,23 @@ impl Listener {
             .initial_stream_window_size(WINDOW / 2)
             .initial_connection_window_size(WINDOW);
         let guard = Arc::clone(&self.guard);
-        let service = hyper::service::service_fn(move |request| guard.call(&peer, request));
+        let of_streams = policy.clone();
+        let service = hyper::service::service_fn(move |mut request: hyper::Request<_>| {
+            if request.uri().path() == "/sidewire.v1.Sidewire/Stream" {
+                request.extensions_mut().insert(of_streams.clone());
+            }
+            guard.call(&peer, request)
+        });
         let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
         tokio::select! {
             ended = &mut connection => return ended.map_err(io::Error::other),
             () = self.stopping.cancelled() => {}
-            () = sleep(self.limits.jittered_age()) => {}
+            () = policy.grow_old(self.limits.jittered_age()) => {}
         }
         // A device's stream ends by itself within the same age.
         connection.as_mut().graceful_shutdown();
-        timeout(self.limits.age / 2 + GREETING, connection).await?.map_err(io::Error::other)
+        timeout(policy.lengthened(self.limits.age) / 2 + GREETING, connection)
+            .await?
+            .map_err(io::Error::other)
     }
 }

@@ -2,19 +2,26 @@
 
 mod body;
 mod failure;
+mod frames;
 mod grpc;
 mod guard;
 mod infer;
 mod listener;
+mod mqtt;
 mod oip;
+mod plots;
+mod policy;
+mod query;
 mod routes;
 mod status;
 mod tls;
 
-pub(crate) use grpc::{SidewireService, Streams};
+pub(crate) use frames::{FrameRoutes, Ports};
+pub(crate) use grpc::{FeedbackService, SidewireService, Streams};
 pub(crate) use guard::Guard;
 pub(crate) use infer::{Answering, Readiness};
 pub(crate) use listener::{ConnectionLimits, Listener};
+pub(crate) use mqtt::{MqttLink, MqttSettings};
 #[cfg(fuzzing)]
 pub use oip::fuzz_tensors;
 pub(crate) use routes::{HealthReport, Routers};

@@ -10,13 +10,14 @@ use axum::{
 use sidewire_data::limits::MESSAGE_BYTES;
 use sidewire_proto::{
     inference::grpc_inference_service_server::GrpcInferenceServiceServer,
-    v1::sidewire_server::SidewireServer,
+    v1::{feedback_server::FeedbackServer, sidewire_server::SidewireServer},
 };
 use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use super::{
-    grpc::SidewireService,
+    frames::FrameRoutes,
+    grpc::{FeedbackService, SidewireService},
     infer,
     oip::{self, InferenceService},
     status::{self, Status},
@@ -48,16 +49,23 @@ pub(crate) struct Routers {
 }
 
 impl Routers {
-    pub(crate) fn new(sidewire: SidewireService, status: Status) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        sidewire: SidewireService,
+        feedback: FeedbackService,
+        frames: FrameRoutes,
+        status: Status,
+    ) -> anyhow::Result<Self> {
         let readiness = status.readiness.clone();
         let answering = Arc::clone(&sidewire.answering);
         let admin = Router::new()
             .route("/", get(status::page))
+            .route("/v1/monitor", get(status::report))
             .route("/metrics", get(status::metrics))
             .with_state(Arc::new(status))
             .merge(oip::probe_routes(readiness.clone()));
         let rest = oip::inference_routes(&answering, &readiness)
             .route("/v1/infer", post(infer::code_line).with_state(Arc::clone(&answering)))
+            .merge(frames.router())
             .layer(DefaultBodyLimit::max(MESSAGE_BYTES))
             .merge(admin.clone());
 
@@ -71,6 +79,7 @@ impl Routers {
         let all = Routes::from(rest)
             .add_service(health)
             .add_service(SidewireServer::new(sidewire))
+            .add_service(FeedbackServer::new(feedback))
             .add_service(GrpcInferenceServiceServer::new(InferenceService { answering, readiness }))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);

@@ -2,6 +2,7 @@
 
 use std::{
     fmt::Display,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,9 +14,13 @@ use tokio_rustls::{
     rustls::{
         RootCertStore, ServerConfig, ServerConnection, crypto,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-        server::WebPkiClientVerifier,
+        server::{ServerSessionMemoryCache, WebPkiClientVerifier},
     },
 };
+use x509_parser::certificate::X509Certificate;
+
+/// The clients that can resume a session, and so reconnect without the certificates.
+const SESSIONS: usize = 1 << 16;
 
 pub(crate) struct TlsFiles {
     pub(crate) chain: PathBuf,
@@ -66,6 +71,8 @@ fn server_config(files: &TlsFiles) -> Result<ServerConfig, BadInput> {
     let mut config =
         config.with_single_cert(certificates(chain)?, private).map_err(fault(chain))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    config.session_storage = ServerSessionMemoryCache::new(SESSIONS);
+    config.send_tls13_tickets = 1;
     Ok(config)
 }
 
@@ -96,9 +103,23 @@ impl Tls {
     }
 }
 
-/// The common name in the client's verified certificate.
-pub(super) fn common_name(connection: &ServerConnection) -> Option<Arc<str>> {
+fn client_certificate(connection: &ServerConnection) -> Option<X509Certificate<'_>> {
     let (_, certificate) =
         x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
-    Some(certificate.subject().iter_common_name().next()?.as_str().ok()?.into())
+    Some(certificate)
+}
+
+/// A resumed session skips the check of the client's certificate, and could go on past its end.
+pub(super) fn check_unexpired(connection: &ServerConnection) -> io::Result<()> {
+    match client_certificate(connection) {
+        Some(certificate) if !certificate.validity().is_valid() => {
+            Err(io::Error::other("its certificate has expired"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The common name in the client's verified certificate.
+pub(super) fn common_name(connection: &ServerConnection) -> Option<Arc<str>> {
+    Some(client_certificate(connection)?.subject().iter_common_name().next()?.as_str().ok()?.into())
 }

@@ -1,6 +1,6 @@
 //! `--max-rate`: when the next batch may go, and how long its codes may be.
 
-use std::time::Duration;
+use std::{sync::Once, time::Duration};
 
 use sidewire_model::{Bits, Quantiser};
 use sidewire_service::delivery::Batch;
@@ -31,6 +31,25 @@ fn extra_bytes(batch: &Batch) -> f64 {
     (times + keys + batch.suspect_numbers().len()) as f64 / batch.count() as f64
 }
 
+/// Leaves out the raw X that passes `spare` bytes. If there are any, the first may take up to `most`.
+fn keep_raws_within(raws: &mut [String], mut spare: f64, most: f64) {
+    static WARNED: Once = Once::new();
+    let mut allowed = if spare > 0.0 { most } else { 0.0 };
+    for raw in raws.iter_mut().filter(|raw| !raw.is_empty()) {
+        if raw.len() as f64 <= allowed {
+            spare -= raw.len() as f64;
+            allowed = spare;
+        } else {
+            raw.clear();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "some raw samples are left out, since --max-rate has no room for them"
+                )
+            });
+        }
+    }
+}
+
 impl Budget {
     pub(super) fn new(bytes_a_second: u64, now: Instant) -> Self {
         Self { bytes_a_second: bytes_a_second as f64, free_at: now, charged: 0 }
@@ -51,7 +70,7 @@ impl Budget {
     }
 
     /// The first of `batch`, a second's worth, at the rung that a `backlog` of samples allows.
-    /// Without `bits`, the codes stay whole.
+    /// Without `bits`, the codes stay whole. Raw X goes only where whole codes leave room for it.
     pub(super) fn fit(&self, batch: &Batch, bits: Option<Bits>, backlog: u64) -> Batch {
         let extra = extra_bytes(batch);
         let usable = (self.bytes_a_second - FRAMING).max(self.bytes_a_second / 2.0);
@@ -65,6 +84,8 @@ impl Budget {
         let count = (self.bytes_a_second.max(4.0 * FRAMING) / (code_bytes as f64 + extra)).ceil();
         let end = batch.seqs().end.min(batch.first_seq + count as u64);
         let mut fitted = batch.slice(batch.first_seq..end);
+        let spare = usable - backlog as f64 * (batch.code_bytes() as f64 + extra);
+        keep_raws_within(&mut fitted.raws, spare, HORIZON * usable);
         if let Some((bits, rung)) = shorter {
             fitted.shorten(bits, rung);
         }
@@ -77,6 +98,16 @@ mod tests {
     use sidewire_service::delivery::{Codes, Origin};
 
     use super::*;
+
+    #[test]
+    fn raw_x_gets_only_what_whole_codes_leave() {
+        let codes = Codes { k: 8, bytes: [1, 2, 3, 4].repeat(2) };
+        let raws = vec!["x".repeat(2000); 2];
+        let batch = Batch { raws, ..Batch::new(Origin::from_numbers(1, 1), codes, vec![0; 2]) };
+        let budget = Budget::new(1024, Instant::now());
+        let raw_bytes = [2, 400].map(|backlog| budget.fit(&batch, None, backlog).raw_bytes());
+        assert_eq!(raw_bytes, [2000, 0]);
+    }
 
     #[test]
     fn a_longer_backlog_gets_shorter_prefixes_down_to_one_byte() {

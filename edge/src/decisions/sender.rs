@@ -327,11 +327,7 @@ impl Sender {
             self.unsent_since =
                 Some(oldest.at.checked_sub(self.settings.linger).unwrap_or(oldest.at));
         }
-        let dropped = spool.state().dropped;
-        spool.state_mut().end_stream();
-        if spool.state().dropped > dropped {
-            spool.save(Durability::Unsynced);
-        }
+        spool.end_stream();
     }
 }
 

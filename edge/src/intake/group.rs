@@ -1,10 +1,10 @@
 //! Samples on their way to f.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use sidewire_data::{KeyColumns, Record, Result, Time};
 use sidewire_model::Suspect;
-use sidewire_service::delivery::{Batch, Codes};
+use sidewire_service::delivery::{Batch, Codes, RAW_BYTES};
 
 use crate::{model::Model, spool::Placement};
 
@@ -44,6 +44,25 @@ pub(super) struct Group {
     times: Vec<i64>,
     keys: Vec<String>,
     suspects: Vec<Option<Suspect>>,
+    raws: Vec<String>,
+}
+
+/// The columns of X as a JSON object, for a sample that is drawn to bring them, and else nothing.
+fn raw(record: &Record, model: &Model) -> Result<String> {
+    static WARNED: Once = Once::new();
+    if model.raw_share == 0.0 || !rand::random_bool(model.raw_share) {
+        return Ok(String::new());
+    }
+    let x = &model.manifest.x;
+    let cell = |column: &str| Ok((column.to_owned(), x.portable(record.optional_cell(column)?)?));
+    let raw = serde_json::Value::Object(x.columns().map(cell).collect::<Result<_>>()?).to_string();
+    if raw.len() > RAW_BYTES {
+        WARNED.call_once(|| {
+            tracing::warn!("{record}: as JSON its X is over 1 MiB, so it is not uploaded")
+        });
+        return Ok(String::new());
+    }
+    Ok(raw)
 }
 
 impl Group {
@@ -61,6 +80,7 @@ impl Group {
             times: Vec::new(),
             keys: Vec::new(),
             suspects: Vec::new(),
+            raws: Vec::new(),
         };
         group.add(record, columns, stretch)?;
         Ok(group)
@@ -75,8 +95,13 @@ impl Group {
     ) -> Result<()> {
         let key = columns.key(record)?;
         let time = columns.sample_time(record)?;
-        self.suspects.push(self.model.manifest.x.encode_and_judge(record, &mut self.rows)?);
-        self.keys.extend(key.map(|key| key.into_owned()));
+        // Training left out the rows in which a sensor has no reading at all.
+        let is_empty = self.model.manifest.own_row(record)?.is_none();
+        let suspect = self.model.manifest.x.encode_and_judge(record, &mut self.rows)?;
+        self.suspects.push(suspect.or(is_empty.then_some(Suspect::Missing)));
+        // X has just been read, and no sample is lost for its raw copy.
+        self.raws.push(raw(record, &self.model).unwrap_or_default());
+        self.keys.extend(key.map(|key| key.into_owned()).or_else(|| self.model.fixed_key.clone()));
         self.times.push(time.unwrap_or_else(Time::now).millis());
         self.stretch = stretch;
         Ok(())
@@ -93,17 +118,21 @@ impl Group {
         self.times.extend(next.times);
         self.keys.extend(next.keys);
         self.suspects.extend(next.suspects);
+        self.raws.extend(next.raws);
         None
     }
 
     /// Runs f.
     pub(super) fn encode(self) -> sidewire_model::Result<Batch> {
-        let Self { model, rows, times, keys, mut suspects, .. } = self;
+        let Self { model, rows, times, keys, mut suspects, mut raws, .. } = self;
         if suspects.iter().all(Option::is_none) {
             suspects.clear();
         }
+        if raws.iter().all(String::is_empty) {
+            raws.clear();
+        }
         let codes =
             Codes { k: model.rung.k() as u32, bytes: model.encoder.codes(&rows, model.rung)? };
-        Ok(Batch { keys, suspects, ..Batch::new(model.origin, codes, times) })
+        Ok(Batch { keys, suspects, raws, ..Batch::new(model.origin, codes, times) })
     }
 }

@@ -2,8 +2,10 @@
 
 mod accept;
 mod codes;
+mod direct;
 mod feed;
 mod follow;
+mod frames;
 mod group;
 mod input;
 mod logs;
@@ -13,4 +15,5 @@ mod resume;
 
 pub(crate) use accept::Acceptor;
 pub(crate) use codes::print_codes;
+pub(crate) use frames::print_frames;
 pub(crate) use pipeline::Intake;

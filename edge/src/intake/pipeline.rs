@@ -128,7 +128,8 @@ impl Intake {
     fn has_room(&self, commit: &Batch) -> bool {
         let bytes =
             commit.codes.bytes.len() + commit.count() + commit.key_bytes() + 2 * commit.keys.len();
-        commit.count() < SAMPLES_A_COMMIT && bytes < self.acceptor.commit_bytes()
+        commit.count() < SAMPLES_A_COMMIT
+            && bytes + commit.raw_bytes() < self.acceptor.commit_bytes()
     }
 }
 

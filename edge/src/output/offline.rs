@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use sidewire_model::Basis;
-use sidewire_service::delivery::Answers;
+use sidewire_service::delivery::{AnswerInputs, Answers};
 use tokio::{
     sync::{Mutex, mpsc},
     time::{Instant, sleep_until},
@@ -58,8 +58,15 @@ impl Offline<'_> {
         let codes = (0..batch.count()).map(|index| quantiser.code(batch.code(index), model.rung));
         let labels = Arc::clone(&model.legend.labels);
         let mut answers = Answers::new(batch.first_seq, batch.codes.k, model.origin.bundle, labels);
+        answers.sensors = model.manifest.sensor_names().into();
+        let inputs = AnswerInputs {
+            basis: Basis::Offline,
+            side_time: None,
+            sensors: model.manifest.own_sensors(),
+            k: model.rung.k(),
+        };
         for posterior in head.decode(codes.collect::<Result<Vec<_>, _>>()?)? {
-            answers.push(&model.manifest, &posterior, Basis::Offline, None);
+            answers.push(&model.manifest, &posterior, inputs);
         }
         let device = printer.device();
         Ok(batch.samples(&device).try_for_each(|sample| printer.add(sample, epoch, &answers))?)

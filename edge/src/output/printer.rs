@@ -24,6 +24,7 @@ pub(crate) struct Printer {
     /// Lines that have been added and not yet flushed.
     lines: Vec<u8>,
     prints: mpsc::Sender<Print>,
+    has_warned_of_missing_side: bool,
 }
 
 /// The lines are a convenience, and the store is the record. So delivery goes on without them.
@@ -47,7 +48,14 @@ impl Printer {
     ) -> io::Result<Self> {
         let (prints, waiting) = mpsc::channel(1);
         std::thread::Builder::new().name("output".into()).spawn(|| write_until_failure(waiting))?;
-        Ok(Self { device, with_probabilities, metrics, lines: Vec::new(), prints })
+        Ok(Self {
+            device,
+            with_probabilities,
+            metrics,
+            lines: Vec::new(),
+            prints,
+            has_warned_of_missing_side: false,
+        })
     }
 
     /// The key of samples that have none of their own.
@@ -65,6 +73,14 @@ impl Printer {
         let index = (sample.seq - answers.first_seq) as usize;
         let answer = answers.each[index];
         let rejected = answer.basis == Basis::Rejected;
+        if answer.basis == Basis::SideMissing && !self.has_warned_of_missing_side {
+            self.has_warned_of_missing_side = true;
+            tracing::warn!(
+                "the cloud has no side row for the key {:?}, so it answered without S. Check --key, \
+                 and `sidewire side`",
+                sample.key
+            );
+        }
         let probabilities = answers.probabilities_of(index);
         let shown = self.with_probabilities && !probabilities.is_empty();
         let line = ResultLine {
@@ -85,7 +101,10 @@ impl Printer {
         };
         self.metrics.answered(answer.basis, 1);
         let remarks = Remarks::new(answer.side_time.and_then(Time::from_millis), sample.suspect);
-        line.write_with(remarks.with_estimate(answer.estimate), &mut self.lines)
+        line.write_with(
+            remarks.with_estimate(answer.estimate).with_sensors(answers.sensors_of(index)),
+            &mut self.lines,
+        )
     }
 
     /// Returns once the lines are written, or at once if the output has failed.

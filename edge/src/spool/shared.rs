@@ -57,6 +57,13 @@ impl SharedSpool {
         self.inflow() == Inflow::Ended && self.lock().state().waiting.is_empty()
     }
 
+    /// Returns once it is.
+    pub(crate) async fn drained(&self) {
+        while !self.is_drained() {
+            self.changed().await;
+        }
+    }
+
     /// Returns after the next [`Self::set_inflow`], or at once if there was one since the last call.
     pub(crate) async fn changed(&self) {
         self.changed.notified().await;

@@ -154,11 +154,16 @@ impl State {
         });
     }
 
+    /// Something else now answers for these samples.
+    pub fn release(&mut self, seqs: Range<u64>) {
+        self.waiting.remove(seqs.clone());
+        self.in_flight.remove(seqs.clone());
+        self.dropped_in_flight.remove(seqs);
+    }
+
     /// The cloud has stored these samples, under the span's epoch.
     pub fn acknowledge(&mut self, span: Span) {
-        self.waiting.remove(span.seqs.clone());
-        self.in_flight.remove(span.seqs.clone());
-        self.dropped_in_flight.remove(span.seqs.clone());
+        self.release(span.seqs.clone());
         let leads_to_it =
             |known: &&mut Span| known.epoch == span.epoch && known.seqs.end == span.seqs.start;
         match self.acknowledged.iter_mut().rfind(leads_to_it) {

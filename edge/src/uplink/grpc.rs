@@ -3,13 +3,13 @@
 use std::{
     ops::ControlFlow::{self, Break, Continue},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use prost::Message as _;
-use sidewire_data::Time;
 use sidewire_model::{Bundle, Half};
-use sidewire_proto::v1::{Down, FetchEdgeHalfRequest, Up, up::Message};
+use sidewire_proto::v1::{Down, FetchEdgeHalfRequest, Open, Up, up::Message};
 use sidewire_service::{
     Backoff, BadInput, Client, Connector,
     delivery::Receipt,
@@ -22,8 +22,9 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
+use super::now;
 use crate::{
-    decisions::{MOST_BATCHES_IN_FLIGHT, Now, Rollout, Sender, Step},
+    decisions::{MOST_BATCHES_IN_FLIGHT, Rollout, Sender, Step},
     metrics::Metrics,
     model::Models,
     output::Printer,
@@ -47,6 +48,9 @@ enum End {
 
 pub(crate) struct GrpcUplink<'a> {
     pub(crate) connector: Connector,
+    pub(crate) keepalive: Option<Duration>,
+    pub(crate) lingers: bool,
+    pub(crate) sends_raw: bool,
     pub(crate) backoff: Backoff,
     pub(crate) sender: Sender,
     pub(crate) rollout: Rollout,
@@ -63,11 +67,9 @@ struct Link {
     epoch: u64,
     outbound: mpsc::Sender<Up>,
     batches: BatchCodec,
+    /// Whether the cloud has offered to read packed batches.
+    packs: bool,
     receipts: ReceiptReader,
-}
-
-fn now() -> Now {
-    Now { instant: Instant::now(), clock: Time::now().millis() }
 }
 
 impl GrpcUplink<'_> {
@@ -81,14 +83,9 @@ impl GrpcUplink<'_> {
             if let Some(status) = failure {
                 self.complain(status)?;
             }
-            let drained = async {
-                while !self.spool.is_drained() {
-                    self.spool.changed().await;
-                }
-            };
             tokio::select! {
                 () = self.backoff.wait() => {}
-                () = drained => {}
+                () = self.spool.drained() => {}
             }
         }
         Ok(())
@@ -143,8 +140,14 @@ impl GrpcUplink<'_> {
             return Ok(bundle);
         }
         let files = async {
-            let parts =
-                self.connector.timed(client.fetch_edge_half(FetchEdgeHalfRequest {})).await?;
+            let mut request = tonic::Request::new(FetchEdgeHalfRequest {});
+            if let Some(name) = self.models.sensor() {
+                request.metadata_mut().insert_bin(
+                    wire::SENSOR,
+                    tonic::metadata::MetadataValue::from_bytes(name.as_bytes()),
+                );
+            }
+            let parts = self.connector.timed(client.fetch_edge_half(request)).await?;
             sidewire_service::files(parts.into_inner()).await
         };
         let files = files.await.map_err(|status| self.connector.failure(status))?;
@@ -186,12 +189,15 @@ impl GrpcUplink<'_> {
         let k = model.rung.k() as u32;
         let hello = self.sender.hello(self.spool.lock().state(), model.origin, k, now());
         let (outbound, requests) = mpsc::channel(2 * MOST_BATCHES_IN_FLIGHT);
+        let keepalive = Some(self.keepalive.map_or(0, |period| period.as_millis() as u64));
+        let open = Open { keepalive, lingers: self.lingers, ..wire::write_hello(&hello) };
         // Queued before the call is awaited: the cloud answers only once it has this.
-        outbound.try_send(Up { message: Some(Message::Open(wire::write_hello(&hello))) }).ok();
+        outbound.try_send(Up { message: Some(Message::Open(open)) }).ok();
         let mut link = Link {
             epoch: hello.source.epoch,
             outbound,
             batches: BatchCodec::new(&hello),
+            packs: false,
             receipts: ReceiptReader::default(),
         };
         let mut inbound =
@@ -254,9 +260,13 @@ impl GrpcUplink<'_> {
             };
             match step {
                 Step::Send(batch) => {
-                    let up = Up { message: Some(Message::Batch(link.batches.write(&batch))) };
+                    let message = match link.packs {
+                        true => link.batches.write_packed(&batch),
+                        false => link.batches.write(&batch),
+                    };
+                    let up = Up { message: Some(Message::Batch(message)) };
                     self.sender.spend(up.encoded_len() + FRAME_BYTES, now.instant);
-                    self.metrics.sent(&batch);
+                    self.metrics.sent(batch.count(), batch.codes.bytes.len(), batch.codes.k);
                     // If the stream has gone, its other half says why.
                     link.outbound.try_send(up).ok();
                 }
@@ -276,6 +286,10 @@ impl GrpcUplink<'_> {
 
     async fn receive(&mut self, link: &mut Link, down: Down) -> Result<()> {
         if let Some(welcome) = wire::read_welcome(&down) {
+            link.packs = down.welcome.as_ref().is_some_and(|welcome| welcome.reads_packed);
+            if self.sends_raw && down.welcome.as_ref().is_some_and(|welcome| !welcome.stores_raw) {
+                tracing::warn!("this cloud is too old to store raw samples, and passes over them");
+            }
             let mut spool = self.spool.lock();
             self.sender.welcomed(&mut *spool, &welcome, now());
             if spool.state().waiting.is_empty() {

@@ -27,7 +27,7 @@ impl Error {
     }
 
     /// Whether nothing after the fault can be read.
-    pub fn ends_input(&self) -> bool {
+    pub(crate) fn ends_input(&self) -> bool {
         self.ends_input
     }
 

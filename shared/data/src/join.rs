@@ -10,7 +10,7 @@ use crate::{
     error::{Error, Result},
     keys::KeyColumns,
     pace::usual_step,
-    record::Record,
+    record::{Logged, Record},
     side_window::{Shortfall, SideWindow, millis},
     table::Table,
     time::Time,
@@ -42,6 +42,17 @@ impl Join {
     pub fn new(side: &Table, columns: KeyColumns, max_age: Option<Duration>) -> Result<Self> {
         if columns.key.is_none() {
             return Err(Error::new(&side.name, "joining it needs --key"));
+        }
+        Self::of_log(side, columns, max_age)
+    }
+
+    /// As [`Self::new`], for the log of a sensor. Without a key, its rows are one series.
+    pub fn of_log(side: &Table, columns: KeyColumns, max_age: Option<Duration>) -> Result<Self> {
+        if columns.key.is_none() && !has_times(side, &columns) {
+            return Err(Error::new(
+                &side.name,
+                "joining it needs --key, or --time with one of its columns",
+            ));
         }
         let is_timed = has_times(side, &columns);
         if !is_timed && let Some(time) = &columns.time {
@@ -119,6 +130,18 @@ impl Join {
                 table.name
             ),
         }
+        Ok(())
+    }
+
+    /// Gives `record` the X of the sensor at `position`, whose log this is.
+    pub fn attach(&self, position: usize, record: &mut Record) -> Result<()> {
+        let found = match self.find(record)? {
+            Lookup::Found(row, _) => Logged::Row(row),
+            Lookup::Lacking(_) => Logged::Absent,
+        };
+        let logged = Arc::make_mut(record.logged.get_or_insert_default());
+        logged.resize(logged.len().max(position + 1), Logged::Here);
+        logged[position] = found;
         Ok(())
     }
 

@@ -23,6 +23,7 @@ mod record;
 mod shape;
 mod side_window;
 mod sound;
+mod spreadsheet;
 mod table;
 mod time;
 mod value;
@@ -44,6 +45,8 @@ pub use record::Record;
 pub use shape::WindowShape;
 pub use side_window::{Channel, Shortfall, SideWindow};
 pub use sound::{ClipShape, SoundFacts};
+#[doc(hidden)]
+pub use spreadsheet::spreadsheet_text;
 pub use table::Table;
 pub use time::{DateOrder, Time, TimeUnit, WallClock, Zone};
 pub use value::{Array, Value};

@@ -21,19 +21,37 @@ pub struct Record {
     pub(crate) values: Vec<Value>,
     /// The side row that a join found.
     pub(crate) joined: Option<Arc<Record>>,
+    /// What joins with sensors' own logs found, by the sensors' positions. Most records have none.
+    pub(crate) logged: Option<Arc<Vec<Logged>>>,
+}
+
+/// Where one sensor's X is, for some record.
+#[derive(Debug, Clone)]
+pub(crate) enum Logged {
+    /// In the record itself.
+    Here,
+    /// In this row of the sensor's log.
+    Row(Arc<Record>),
+    /// The log has no row for it.
+    Absent,
 }
 
 impl Record {
     pub(crate) fn new(context: &Arc<FileContext>, row: u64, values: Vec<Value>) -> Self {
-        Self { context: Arc::clone(context), row, values, joined: None }
+        Self { context: Arc::clone(context), row, values, joined: None, logged: None }
     }
 
     /// Reads one JSON object from the network. It may name no file. `place` names it in errors.
     pub fn from_json(json: &[u8], place: &str) -> Result<Self> {
         let context =
             FileContext { name: place.to_owned(), sparse: true, ..FileContext::default() };
-        let mut record =
-            Self { context: Arc::new(context), row: 0, values: Vec::new(), joined: None };
+        let mut record = Self {
+            context: Arc::new(context),
+            row: 0,
+            values: Vec::new(),
+            joined: None,
+            logged: None,
+        };
         record.read_json(json).map(|()| record)
     }
 
@@ -53,6 +71,30 @@ impl Record {
     /// The record that holds S: the joined side row, or else this one.
     pub fn side(&self) -> &Self {
         self.joined.as_deref().unwrap_or(self)
+    }
+
+    pub(crate) fn sensor(&self, position: usize) -> Option<&Self> {
+        match self.logged.as_ref().and_then(|logged| logged.get(position)) {
+            None | Some(Logged::Here) => Some(self),
+            Some(Logged::Row(row)) => Some(row),
+            Some(Logged::Absent) => None,
+        }
+    }
+
+    /// The row that holds the `columns` of the sensor at `position`: one of its own log, or else this
+    /// one. There is none if that log has no row for this one, or if the row has no value in them.
+    pub fn sensor_row<'a>(
+        &self,
+        position: usize,
+        columns: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Option<&Self>> {
+        let Some(row) = self.sensor(position) else { return Ok(None) };
+        for column in columns {
+            if !row.optional_cell(column)?.is_missing() {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the row has a cell for every column.

@@ -2,7 +2,7 @@
 //!
 //! [`train_with`] turns a [`Task`] into a bundle. [`Nesting`] is the paper's H-score family.
 //!
-//! Imports run one way: `pipeline`, `sweep` and `analysis`; `stages`; `evaluate`; `data`, `target`
+//! Imports run one way: `pipeline`, `refit`, `sweep` and `analysis`; `stages`; `evaluate`; `data`, `target`
 //! and `extractors`; `layers`; `export`.
 
 mod analysis;
@@ -15,6 +15,7 @@ mod hscore;
 mod layers;
 mod linear;
 mod pipeline;
+mod refit;
 mod report;
 mod settings;
 mod stages;
@@ -26,11 +27,15 @@ pub use analysis::{
 };
 pub use data::{Task, Validation};
 pub use error::{Error, Result};
-pub use evaluate::{Evaluation, Figures, Verdict, evaluate};
+pub use evaluate::{Contributions, Evaluation, Figures, Verdict, evaluate};
 pub use export::{CLibrary, COptions};
 pub use hscore::Nesting;
 pub use pipeline::{train, train_with};
+pub use refit::{LateLabel, Refit};
 pub use report::TextTable;
-pub use settings::{LetterCase, Recipe, Settings};
-pub use sweep::{Meter, Method, Plan, Summary, Sweep, SweepMethod, sweep, train_beside_x_alone};
+pub use settings::{LetterCase, Recipe, SensorColumns, Settings};
+pub use sweep::{
+    Glimpse, Link, LinkUse, Meter, Method, Plan, Rival, Summary, Sweep, SweepMethod, sweep,
+    train_beside_x_alone,
+};
 pub use target::ClassScore;

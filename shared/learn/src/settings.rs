@@ -3,8 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use serde::Deserialize;
-use sidewire_data::{SideWindow, limits};
-use sidewire_model::{Bits, Objective, TrainingObjective};
+use sidewire_data::{SideWindow, WindowShape, limits};
+use sidewire_model::{Bits, Objective, Sensor, TrainingObjective};
 
 use crate::error::{Error, Result};
 
@@ -127,6 +127,27 @@ impl Settings {
     }
 }
 
+/// One of several sensors, each of which gets an encoder of its own.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SensorColumns {
+    /// What `edge --sensor` calls it.
+    pub name: String,
+    /// Those of the task's X that it sees.
+    pub columns: Vec<String>,
+    /// How its readings were cut into windows, if they were.
+    pub window: Option<WindowShape>,
+    /// The longest pause that its windows could span.
+    pub max_gap: Option<Duration>,
+}
+
+impl SensorColumns {
+    /// A sensor without windows.
+    pub fn new(name: impl Into<String>, columns: Vec<String>) -> Self {
+        Self { name: name.into(), columns, window: None, max_gap: None }
+    }
+}
+
 /// All that decides how a task is trained.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -157,12 +178,19 @@ pub struct Recipe {
     pub keeps_bits: bool,
     /// The most bytes that `edge.onnx` may take.
     pub edge_size: Option<usize>,
+    /// The sensors that share the task's X, if there are several. Every size is then for each of them.
+    pub sensors: Vec<SensorColumns>,
 }
 
 impl Recipe {
     /// Fails, naming the cause, if a setting is out of its range or contradicts another.
     pub fn check(&self) -> Result<()> {
         self.settings.check()?;
+        let names: Vec<&str> = self.sensors.iter().map(|sensor| &*sensor.name).collect();
+        Sensor::check_names(&names).map_err(Error::Setting)?;
+        if !names.is_empty() && self.objective != TrainingObjective::Refined {
+            return Err(Error::Setting("--sensor needs --objective refined".into()));
+        }
         if self.code_bits == Some(0) {
             return Err(Error::Setting("--code-bits is 0, but a code has at least 1 bit".into()));
         }
@@ -219,6 +247,7 @@ impl From<Settings> for Recipe {
             code_bits: None,
             keeps_bits: false,
             edge_size: None,
+            sensors: Vec::new(),
         }
     }
 }

@@ -146,6 +146,11 @@ pub struct Code<'a> {
 }
 
 impl Code<'_> {
+    /// Its length.
+    pub fn rung(&self) -> Rung {
+        self.rung
+    }
+
     /// The features as received.
     pub fn values(&self) -> impl Iterator<Item = f32> {
         let (bits, width) = (self.bits, self.bits.0 as usize);

@@ -1,4 +1,4 @@
-use crate::{Bundle, Graph, Quantiser, Result, Rung, Runtime, bundle};
+use crate::{Bundle, Graph, Quantiser, Result, Rung, Runtime};
 
 /// The device's half: rows of X to codes.
 #[derive(Debug)]
@@ -8,11 +8,17 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Loads the bundle's f.
+    /// Loads the bundle's f. Of several sensors, choose one first with [`Bundle::for_sensor`].
     pub fn new(bundle: &Bundle, runtime: &Runtime) -> Result<Self> {
-        let (manifest, name) = (bundle.manifest(), bundle::EDGE);
+        let manifest = bundle.manifest();
+        if manifest.sensor().is_none() {
+            // It fails, with their names, if there are several sensors.
+            manifest.for_sensor(None)?;
+        }
+        let name = manifest.edge_file();
         let quantiser = manifest.quantiser;
-        let graph = runtime.load(name, bundle.graph(name)?, &[manifest.x.width()], quantiser.k)?;
+        let graph =
+            runtime.load(&name, bundle.graph(&name)?, &[manifest.x.width()], quantiser.k)?;
         Ok(Self { graph, quantiser })
     }
 

@@ -75,7 +75,7 @@ impl Serialize for Suspect {
 }
 
 /// The fields that a result line has only where they apply.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Remarks {
     /// The answer, where the bundle predicts a number. The line then has no label or confidence.
@@ -87,18 +87,27 @@ pub struct Remarks {
     /// Why the answer should not be trusted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspect: Option<Suspect>,
+    /// The sensors whose codes were used, where the bundle has several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sensors: Vec<String>,
 }
 
 impl Remarks {
     /// Remarks with these fields, and no others.
     pub fn new(side_time: Option<Time>, suspect: Option<Suspect>) -> Self {
-        Self { estimate: None, side_time, suspect }
+        Self { side_time, suspect, ..Self::default() }
     }
 
     /// The same, for a line whose answer may be a number.
     #[must_use]
     pub fn with_estimate(self, estimate: Option<Estimate>) -> Self {
         Self { estimate, ..self }
+    }
+
+    /// The same, for a line whose bundle may have several sensors.
+    #[must_use]
+    pub fn with_sensors(self, sensors: Vec<String>) -> Self {
+        Self { sensors, ..self }
     }
 }
 

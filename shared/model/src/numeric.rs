@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Field, Posterior};
+use crate::{Field, SensorSet};
 
 /// A value, and the interval that holds the truth nine times in ten.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -185,6 +185,10 @@ pub struct Numeric {
     pub knots: Knots,
     /// For each rung, from that of no features.
     pub tails: Vec<Tails>,
+    /// With several sensors, `tails` are for all of them. These are for each other set, by its bits,
+    /// at any rungs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subset_tails: Vec<Tails>,
     /// On the held-out rows.
     pub validation: Errors,
 }
@@ -192,14 +196,20 @@ pub struct Numeric {
 impl Numeric {
     /// A target whose intervals are not calibrated yet.
     pub fn new(field: Field, knots: Knots) -> Self {
-        Self { field, knots, tails: Vec::new(), validation: Errors::default() }
+        Self {
+            field,
+            knots,
+            tails: Vec::new(),
+            subset_tails: Vec::new(),
+            validation: Errors::default(),
+        }
     }
 
-    /// The answer that `posterior` gives, where it came from `k` features.
-    pub fn estimate(&self, posterior: &Posterior, k: usize, with_side: bool) -> Estimate {
-        let tails = self.tails.get(k).copied().unwrap_or_default();
-        let tail = if with_side { tails.with_side } else { tails.without_side };
-        self.knots.estimate(&posterior.0, tail)
+    /// What an interval leaves out on each side, where it came from `k` features of `sensors`.
+    pub fn tail(&self, k: usize, with_side: bool, sensors: SensorSet) -> f64 {
+        let tails = self.subset_tails.get(usize::from(sensors.bits())).or(self.tails.get(k));
+        let tails = tails.copied().unwrap_or_default();
+        if with_side { tails.with_side } else { tails.without_side }
     }
 }
 

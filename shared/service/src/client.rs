@@ -1,16 +1,10 @@
 //! A connection to the cloud.
 
-use std::{
-    collections::BTreeMap,
-    error::Error,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, error::Error, path::PathBuf, sync::Arc, time::Duration};
 
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use sidewire_model::Basis;
-use sidewire_proto::v1::{self, sidewire_client::SidewireClient};
+use sidewire_proto::v1::{self, feedback_client::FeedbackClient, sidewire_client::SidewireClient};
 use tokio::net::TcpStream;
 use tonic::{
     Code, Request, Status, Streaming,
@@ -23,7 +17,9 @@ use tower::ServiceExt;
 use crate::{
     BadInput,
     counted::{Counted, Traffic},
+    credentials::{Pem, RenewedTls, TlsPaths, read},
     delivery::basis_from_number,
+    mqtt::{Broker, Password},
     tls_advice::{refuses_client_certificate, tls_advice},
 };
 
@@ -34,12 +30,13 @@ const FILE_BYTES: usize = 512 << 20;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct CloudOptions {
-    /// The cloud: http://HOST:PORT, or https:// for TLS
+    /// The cloud: http://HOST:PORT, or https:// for TLS. The edge also takes a broker: mqtt:// or mqtts://
     #[arg(
         long,
         value_name = "URL",
         default_value = "http://127.0.0.1:7433",
-        env = "SIDEWIRE_CLOUD"
+        env = "SIDEWIRE_CLOUD",
+        hide_env_values = true
     )]
     cloud: String,
     /// The token. Other users can see a flag, so prefer the variable or --token-file
@@ -57,9 +54,9 @@ pub struct CloudOptions {
     /// Its PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert", env = "SIDEWIRE_TLS_KEY")]
     tls_key: Option<PathBuf>,
-    /// Ping a silent cloud after this long
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration, env = "SIDEWIRE_KEEPALIVE")]
-    keepalive: Duration,
+    /// Ping a silent cloud after this long [default: no pings from either side]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, env = "SIDEWIRE_KEEPALIVE")]
+    keepalive: Option<Duration>,
     /// Give up a connection when the cloud takes longer than this to acknowledge
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration, env = "SIDEWIRE_ACK_TIMEOUT")]
     ack_timeout: Duration,
@@ -81,20 +78,41 @@ impl Interceptor for Bearer {
 /// A client of `sidewire.v1.Sidewire`.
 pub type Client = SidewireClient<InterceptedService<Channel, Bearer>>;
 
+/// The clients of each service on one connection.
+pub struct Clients {
+    /// Samples, side rows and results.
+    pub sidewire: Client,
+    /// Late labels, and the monitor.
+    pub feedback: Feedback,
+}
+
+/// A client of `sidewire.v1.Feedback`.
+pub type Feedback = FeedbackClient<InterceptedService<Channel, Bearer>>;
+
 /// Makes connections to one cloud.
 #[derive(Clone)]
 pub struct Connector {
     options: Arc<CloudOptions>,
     /// The cloud's address and timeouts, without credentials.
     endpoint: Endpoint,
+    /// The same with TLS, if the address asks for it.
+    secured: Option<RenewedTls<Endpoint>>,
     /// How long the cloud may take to answer.
     pub timeout: Duration,
     /// The bytes of all the connections.
     pub traffic: Traffic,
 }
 
-fn read(path: &Path) -> Result<String, BadInput> {
-    sidewire_data::read_text(path).map_err(|error| BadInput(error.to_string()))
+fn with_tls(endpoint: &Endpoint, pem: &Pem) -> Result<Endpoint, BadInput> {
+    let mut tls = match &pem.authority {
+        Some(authority) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    if let Some(identity) = &pem.identity {
+        tls = tls.identity(Identity::from_pem(&identity.certificate, &identity.key));
+    }
+    let secured = endpoint.clone().tls_config(tls);
+    secured.map_err(|error| BadInput(format!("the TLS files: {}", root_cause(&error))))
 }
 
 impl CloudOptions {
@@ -111,38 +129,57 @@ impl CloudOptions {
         let Some(endpoint) = Endpoint::from_shared(url.clone()).ok().filter(usable) else {
             return Err(BadInput("--cloud must be http://HOST:PORT or https://HOST:PORT".into()));
         };
-        let endpoint = endpoint
-            .http2_keep_alive_interval(self.keepalive)
-            .keep_alive_timeout(self.ack_timeout)
-            .connect_timeout(self.ack_timeout);
+        let mut endpoint =
+            endpoint.keep_alive_timeout(self.ack_timeout).connect_timeout(self.ack_timeout);
+        if let Some(period) = self.keepalive {
+            endpoint = endpoint.http2_keep_alive_interval(period);
+        }
 
-        self.with_tls(endpoint.clone())?;
-        self.bearer()?;
-        Ok(Connector {
+        let has_tls = endpoint.uri().scheme_str() == Some("https");
+        if !has_tls && self.tls_paths() != TlsPaths::default() {
+            return Err(BadInput("the --tls flags need an https:// address in --cloud".into()));
+        }
+        let connector = Connector {
             options: Arc::new(self.clone()),
             endpoint,
+            secured: has_tls.then(|| RenewedTls::new(self.tls_paths())),
             timeout: self.ack_timeout,
             traffic: Traffic::default(),
-        })
+        };
+        connector.current_endpoint()?;
+        self.bearer()?;
+        Ok(connector)
     }
 
-    fn with_tls(&self, endpoint: Endpoint) -> Result<Endpoint, BadInput> {
-        if endpoint.uri().scheme_str() != Some("https") {
-            if self.tls_ca.is_some() || self.tls_cert.is_some() {
-                return Err(BadInput("the --tls flags need an https:// address in --cloud".into()));
-            }
-            return Ok(endpoint);
+    /// The broker that `--cloud` names, if it names one. The token is its password.
+    #[doc(hidden)]
+    pub fn broker(&self) -> Result<Option<Broker>, BadInput> {
+        if !(self.cloud.starts_with("mqtt://") || self.cloud.starts_with("mqtts://")) {
+            return Ok(None);
         }
-        let mut tls = match &self.tls_ca {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+        let from_file = self.token_file.clone().map(Password::File);
+        let password = from_file.or(self.token.clone().map(Password::Text));
+        Broker::new("--cloud", &self.cloud, password, self.tls_paths()).map(Some)
+    }
+
+    /// `--keepalive`.
+    #[doc(hidden)]
+    pub fn keepalive(&self) -> Option<Duration> {
+        self.keepalive
+    }
+
+    /// `--ack-timeout`.
+    #[doc(hidden)]
+    pub fn ack_timeout(&self) -> Duration {
+        self.ack_timeout
+    }
+
+    fn tls_paths(&self) -> TlsPaths {
+        TlsPaths {
+            authority: self.tls_ca.clone(),
+            certificate: self.tls_cert.clone(),
+            key: self.tls_key.clone(),
         }
-        endpoint
-            .tls_config(tls)
-            .map_err(|error| BadInput(format!("the TLS files: {}", root_cause(&error))))
     }
 
     fn bearer(&self) -> Result<Bearer, BadInput> {
@@ -154,11 +191,24 @@ impl CloudOptions {
 }
 
 impl Connector {
+    fn current_endpoint(&self) -> Result<Endpoint, BadInput> {
+        match &self.secured {
+            Some(secured) => secured.get(|pem| with_tls(&self.endpoint, pem)),
+            None => Ok(self.endpoint.clone()),
+        }
+    }
+
     /// Opens a new connection. The token file and the certificates are read again each time.
     pub async fn connect(&self) -> Result<Client, Status> {
+        Ok(self.connect_all().await?.sidewire)
+    }
+
+    /// As [`Self::connect`].
+    #[doc(hidden)]
+    pub async fn connect_all(&self) -> Result<Clients, Status> {
         // A file that is being replaced can be read at the next attempt.
         let unreadable = |error: BadInput| Status::unavailable(format!("cannot connect: {error}"));
-        let endpoint = self.options.with_tls(self.endpoint.clone()).map_err(unreadable)?;
+        let endpoint = self.current_endpoint().map_err(unreadable)?;
         let bearer = self.options.bearer().map_err(unreadable)?;
 
         // It races IPv6 against IPv4, and shares the timeout among the addresses of each.
@@ -174,7 +224,10 @@ impl Connector {
         let channel = endpoint.connect_with_connector(dial).await.map_err(|error| {
             Status::unavailable(format!("cannot connect: {}", root_cause(&error)))
         })?;
-        Ok(SidewireClient::with_interceptor(channel, bearer))
+        Ok(Clients {
+            feedback: FeedbackClient::with_interceptor(channel.clone(), bearer.clone()),
+            sidewire: SidewireClient::with_interceptor(channel, bearer),
+        })
     }
 
     /// Awaits `call`, for no longer than the cloud may take.

@@ -3,7 +3,9 @@
 mod backoff;
 mod client;
 mod counted;
+mod credentials;
 mod metrics;
+mod packed;
 mod pipe;
 mod program;
 mod tls_advice;
@@ -20,9 +22,13 @@ pub use program::{
 #[doc(hidden)]
 pub mod delivery;
 #[doc(hidden)]
+pub mod mqtt;
+#[doc(hidden)]
 pub mod wire;
 #[doc(hidden)]
 pub use {
+    client::{Clients, Feedback},
+    credentials::{TlsPaths, client_tls},
     pipe::{open_input, open_pcm},
     program::{Unfinished, lock, shutdown_or_hang_up},
     tls_advice::tls_advice,

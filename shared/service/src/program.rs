@@ -7,10 +7,15 @@ use std::{
 };
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::mqtt::BrokerFailure;
 
 /// A fault in the user's flags or input, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
@@ -84,17 +89,21 @@ pub fn run(logs: &LogOptions, job: impl FnOnce() -> anyhow::Result<()>) -> ExitC
         cause.is::<BadInput>()
             || cause.is::<sidewire_data::Error>()
             || cause.downcast_ref().is_some_and(crate::Failure::is_refusal)
+            || cause.downcast_ref::<BrokerFailure>().is_some_and(|failure| failure.is_refusal)
             || cause.downcast_ref().is_some_and(sidewire_model::Error::is_bad_input)
     });
     ExitCode::from(if bad_input { 2 } else { 1 })
 }
 
 /// An asynchronous runtime with `count` threads for I/O. One is the calling thread itself.
-pub fn threads(count: usize) -> io::Result<tokio::runtime::Runtime> {
-    match count {
-        0 | 1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
-        _ => tokio::runtime::Builder::new_multi_thread().worker_threads(count).enable_all().build(),
-    }
+pub fn threads(count: usize) -> io::Result<Runtime> {
+    let mut builder = match count {
+        0 | 1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    // Tasks that other threads have woken go first. Answers that are ready together then share a
+    // write to their socket, where each would otherwise be followed by a write of its own.
+    builder.worker_threads(count.max(1)).global_queue_interval(1).enable_all().build()
 }
 
 /// Locks `mutex`, even after a panic. Use it only where a panic cannot leave the state half-changed.

@@ -13,8 +13,14 @@ const ADVICE: [(&str, &str); 6] = [
     ),
     ("not valid for name", "Its certificate needs this address as a subjectAltName"),
     ("NotValidForName", "Its certificate needs this address as a subjectAltName"),
-    ("UnknownIssuer", "Name the authority that signed it, with --tls-ca or --tls-client-ca"),
-    ("InvalidContentType", "One end does not use TLS: check for http:// or https:// in --cloud"),
+    (
+        "UnknownIssuer",
+        "Name the authority that signed it, with --tls-ca, --tls-client-ca or --mqtt-ca",
+    ),
+    (
+        "InvalidContentType",
+        "One end does not use TLS: check for http:// or https://, or for mqtt:// or mqtts://",
+    ),
 ];
 
 /// Advice on the failure that `cause` describes, if it is a known one.

@@ -8,15 +8,20 @@ use std::{
 use sidewire_model::BundleId;
 use sidewire_proto::v1;
 
-use crate::delivery::{
-    Answer, Answers, Batch, BootId, BundleNews, Codes, Hello, Origin, Receipt, Reply, Source, Span,
-    Welcome, basis_from_number, basis_number, suspect_from_number,
+use crate::{
+    delivery::{
+        Answer, Answers, Batch, BootId, BundleNews, Codes, Hello, Origin, Receipt, Reply, Source,
+        Span, Welcome, basis_from_number, basis_number, suspect_from_number,
+    },
+    packed::StreamState,
 };
 
 /// The trailer that names the current bundle when a device's own is not served.
 pub const CURRENT_BUNDLE: &str = "sidewire-current-bundle";
 /// The header of `PutSide`'s reply that lists the served bundles.
 pub const BUNDLES: &str = "sidewire-bundles";
+/// The header of `FetchEdgeHalf` that names the device's sensor.
+pub const SENSOR: &str = "sidewire-sensor-bin";
 
 fn write_spans(spans: &[Span]) -> Vec<v1::Span> {
     let write = |span: &Span| v1::Span {
@@ -52,6 +57,7 @@ pub fn write_hello(hello: &Hello) -> v1::Open {
         boot: hello.boot.0,
         backlog: hello.backlog.iter().map(origin).collect(),
         acknowledged: write_spans(&hello.acknowledged),
+        ..v1::Open::default()
     }
 }
 
@@ -83,52 +89,91 @@ pub struct BatchCodec {
     backlog: Vec<Origin>,
     boot: BootId,
     k: u32,
-    /// The time of the last sample, or at first of the hello.
-    time: i64,
+    /// The number after the last batch's.
+    next_seq: u64,
+    packing: StreamState,
 }
 
 impl BatchCodec {
     pub fn new(hello: &Hello) -> Self {
         let Hello { origin, boot, k, time, .. } = *hello;
-        Self { origin, backlog: hello.backlog.clone(), boot, k, time }
+        let backlog = hello.backlog.clone();
+        Self { origin, backlog, boot, k, next_seq: 0, packing: StreamState::new(time) }
     }
 
-    pub fn write(&mut self, batch: &Batch) -> v1::Batch {
+    /// What the hello says of the codes of `bundle`, where 0 is the device's own.
+    fn declared(&self, bundle: u64) -> Origin {
+        if bundle == 0 || bundle == self.origin.bundle.0 {
+            return self.origin;
+        }
+        let declared = self.backlog.iter().find(|origin| origin.bundle.0 == bundle);
+        declared.copied().unwrap_or(Origin::from_numbers(bundle, 0))
+    }
+
+    /// The fields that both forms share.
+    fn describe(&mut self, batch: &Batch) -> v1::Batch {
         let bundle = batch.origin.bundle;
+        let is_declared = self.declared(bundle.0) == batch.origin;
+        self.next_seq = batch.seqs().end;
         v1::Batch {
-            first_seq: batch.first_seq,
-            codes: batch.codes.bytes.clone(),
-            time_deltas: batch.time_deltas(&mut self.time),
-            keys: batch.unusual_keys(),
+            encoder: if is_declared { 0 } else { batch.origin.encoder_number() },
             k: if batch.codes.k == self.k { 0 } else { batch.codes.k },
             bundle: if bundle == self.origin.bundle { 0 } else { bundle.0 },
             boot: (batch.boot != self.boot).then_some(batch.boot.0),
             reread: batch.reread,
-            suspects: batch.suspect_numbers(),
+            raw: batch.raws_by_place(),
+            ..v1::Batch::default()
         }
+    }
+
+    /// The form that every cloud reads.
+    pub fn write(&mut self, batch: &Batch) -> v1::Batch {
+        v1::Batch {
+            first_seq: batch.first_seq,
+            codes: batch.codes.bytes.clone(),
+            time_deltas: batch.time_deltas(&mut self.packing.gaps.time),
+            keys: batch.unusual_keys(),
+            suspects: batch.suspect_numbers(),
+            ..self.describe(batch)
+        }
+    }
+
+    /// The shorter form, for a cloud whose welcome has offered it.
+    pub fn write_packed(&mut self, batch: &Batch) -> v1::Batch {
+        let first_seq = batch.first_seq - self.next_seq;
+        v1::Batch { first_seq, packed: self.packing.write(batch), ..self.describe(batch) }
     }
 
     /// The batch, or what is wrong with it.
     pub fn read(&mut self, message: v1::Batch) -> Result<Batch, String> {
-        let origin = match message.bundle {
-            bundle if bundle == 0 || bundle == self.origin.bundle.0 => self.origin,
-            bundle => {
-                let declared = self.backlog.iter().find(|origin| origin.bundle.0 == bundle);
-                declared.copied().unwrap_or(Origin::from_numbers(bundle, 0))
-            }
+        let declared = self.declared(message.bundle);
+        let origin = match message.encoder {
+            0 => declared,
+            encoder => Origin::from_numbers(declared.bundle.0, encoder),
         };
         let k = if message.k == 0 { self.k } else { message.k };
-        let batch = Batch {
+        let mut batch = Batch {
             first_seq: message.first_seq,
             origin,
             boot: message.boot.map_or(self.boot, BootId),
             reread: message.reread,
             codes: Codes { k, bytes: message.codes },
-            times: Batch::times_from_deltas(message.time_deltas, &mut self.time),
+            times: Batch::times_from_deltas(message.time_deltas, &mut self.packing.gaps.time),
             keys: message.keys,
             suspects: message.suspects.into_iter().map(suspect_from_number).collect(),
+            raws: Vec::new(),
         };
+        if !message.packed.is_empty() {
+            if !(batch.codes.bytes.is_empty() && batch.times.is_empty()) {
+                return Err("a batch has both packed samples and plain ones".to_owned());
+            }
+            batch.first_seq = batch.first_seq.saturating_add(self.next_seq);
+            let read = self.packing.read(&message.packed, &mut batch);
+            read.map_err(|cause| format!("a packed batch cannot be read: {cause}"))?;
+        }
         batch.check_shape()?;
+        batch.set_raws(message.raw)?;
+        self.next_seq = batch.seqs().end;
         Ok(batch)
     }
 }
@@ -139,6 +184,8 @@ pub fn write_news(news: &BundleNews, welcome: Option<&Welcome>) -> v1::Down {
         next_seq: welcome.next_seq,
         compares_samples: welcome.compares_samples,
         forgotten: write_spans(&welcome.forgotten),
+        reads_packed: true,
+        stores_raw: true,
     });
     v1::Down {
         welcome,
@@ -170,11 +217,13 @@ pub struct ReceiptWriter {
     reply: Reply,
     /// The bundles whose labels this stream has carried.
     named: BTreeSet<BundleId>,
+    /// Those whose sensors it has.
+    with_sensors: BTreeSet<BundleId>,
 }
 
 impl ReceiptWriter {
     pub fn new(reply: Reply) -> Self {
-        Self { reply, named: BTreeSet::new() }
+        Self { reply, named: BTreeSet::new(), with_sensors: BTreeSet::new() }
     }
 
     /// `receipt` is for the samples from `first_seq`, which `made_by` encoded at `times`.
@@ -202,7 +251,11 @@ impl ReceiptWriter {
         let labelled = answers.labelled();
         let foreign = answers.bundle != made_by;
         let unnamed = foreign && !answers.labels.is_empty() && self.named.insert(answers.bundle);
+        let has_new_sensors =
+            !answers.sensors.is_empty() && self.with_sensors.insert(answers.bundle);
         v1::Answers {
+            sensors: answers.sensor_sets(),
+            sensor_names: if has_new_sensors { answers.sensors.to_vec() } else { Vec::new() },
             first_seq: answers.first_seq,
             k: answers.k,
             bases: answers.each.iter().map(|answer| basis_number(answer.basis)).collect(),
@@ -224,8 +277,9 @@ impl ReceiptWriter {
 /// Reads one stream's receipts.
 #[derive(Debug, Default)]
 pub struct ReceiptReader {
-    /// The labels that this stream has carried.
+    /// The names that this stream has carried.
     labels: BTreeMap<BundleId, Arc<[String]>>,
+    sensors: BTreeMap<BundleId, Arc<[String]>>,
 }
 
 impl ReceiptReader {
@@ -260,23 +314,28 @@ impl ReceiptReader {
         if !message.label_names.is_empty() {
             self.labels.insert(bundle, message.label_names.into());
         }
+        if !message.sensor_names.is_empty() {
+            self.sensors.insert(bundle, message.sensor_names.into());
+        }
         let each = message.bases.iter().enumerate().map(|(index, &basis)| Answer {
             basis: basis_from_number(basis),
             label: message.labels.get(index).copied().unwrap_or(0),
             confidence: message.confidences.get(index).copied().unwrap_or(0.0),
-            estimate: None,
-            side_time: None,
+            ..Answer::REJECTED
         });
         let mut answers = Answers {
             first_seq: message.first_seq,
             k: message.k,
             bundle,
             labels: self.labels.get(&bundle).cloned().unwrap_or_default(),
+            sensors: Arc::default(),
             each: each.collect(),
             probabilities: message.probabilities,
             reason: message.reason,
         };
         answers.set_estimates(&message.estimates);
+        answers
+            .set_sensors(self.sensors.get(&bundle).cloned().unwrap_or_default(), &message.sensors);
         if !message.side_ages.is_empty() {
             let times = answers.seqs().map(|seq| due(seq).map(|(_, time)| time));
             answers.set_side_ages(&message.side_ages, &times.collect::<Result<Vec<_>, _>>()?);

@@ -47,3 +47,12 @@ local function bounds()
   local first = redis.call('XRANGE', results, '-', '+', 'COUNT', 1)[1]
   return last, first and first[1] or false
 end
+
+-- What shows whether a cursor is this store's: the name of the history, whether the cursor's entry is
+-- one of it, the last entry that there has been, and the first that is left.
+local function stream_around(id)
+  local known = #redis.call('XRANGE', results, id, id) > 0
+    or redis.call('ZSCORE', prefix .. 'replaced', id)
+  local last, first = bounds()
+  return {redis.call('GET', prefix .. 'history') or 0, known and 1 or 0, last, first}
+end

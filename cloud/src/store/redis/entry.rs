@@ -2,19 +2,23 @@
 
 use std::collections::HashMap;
 
-use sidewire_model::{Basis, EncoderId, Estimate, Suspect};
+use sidewire_model::{EncoderId, Estimate};
 use sidewire_service::delivery::{Answer, Origin, SampleId, Source};
 
 use crate::{
     error::{Error, Result},
     store::{
         page::Position,
-        run::{Run, StoredResult},
+        run::{Run, StoredResult, basis_named, suspect_named},
+        skim::Glance,
     },
 };
 
 /// An id, and the fields.
 pub(super) type Entry = (String, HashMap<String, String>);
+
+/// An id, and the fields that `skim.lua` lists. One that the entry lacks is empty.
+pub(super) type SkimmedEntry = [String; 13];
 
 pub(super) fn position_of(id: &str) -> Result<Position> {
     let read = || {
@@ -69,6 +73,7 @@ fn fields(result: StoredResult) -> Vec<String> {
         ("encoder", result.origin.encoder.map(|encoder| encoder.to_string())),
         ("made_by", (made_by != result.bundle).then(|| made_by.to_string())),
         ("side_time", result.answer.side_time.map(|time| time.to_string())),
+        ("sensors", (!result.sensors.is_empty()).then(|| result.sensors.join(","))),
         ("suspect", result.suspect.map(|suspect| suspect.name().to_owned())),
     ];
     let present = sometimes.into_iter().filter_map(|(name, value)| Some((name, value?)));
@@ -91,7 +96,6 @@ fn read_fields(mut fields: HashMap<String, String>) -> Option<StoredResult> {
         encoder: take("encoder").map(|id| id.parse()).transpose().ok()?,
     };
     let basis = take("basis")?;
-    let bases = [Basis::Both, Basis::SideMissing, Basis::SideStale, Basis::Rejected];
     let estimate = match ["value", "low", "high"].map(&mut take) {
         [Some(value), Some(low), Some(high)] => {
             Some(Estimate::new(value.parse().ok()?, low.parse().ok()?, high.parse().ok()?))
@@ -100,14 +104,13 @@ fn read_fields(mut fields: HashMap<String, String>) -> Option<StoredResult> {
     };
     let answer = Answer {
         estimate,
-        basis: bases.into_iter().find(|known| known.name() == basis)?,
+        basis: basis_named(&basis)?,
         label: take("label_index")?.parse().ok()?,
         confidence: take("confidence")?.parse().ok()?,
         side_time: take("side_time").map(|time| time.parse()).transpose().ok()?,
+        ..Answer::REJECTED
     };
-    let suspect = take("suspect").map(|name| {
-        if name == Suspect::Missing.name() { Suspect::Missing } else { Suspect::OutOfRange }
-    });
+    let suspect = take("suspect").as_deref().map(suspect_named);
     Some(StoredResult {
         id: SampleId { source, seq: take("seq")?.parse().ok()? },
         key: take("key")?,
@@ -118,6 +121,11 @@ fn read_fields(mut fields: HashMap<String, String>) -> Option<StoredResult> {
         suspect,
         bundle,
         answer,
+        sensors: take("sensors")
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(str::to_owned)
+            .collect(),
         label: take("label")?,
         probabilities: serde_json::from_str(&take("probabilities")?).ok()?,
         reason: take("reason")?,
@@ -128,4 +136,44 @@ pub(super) fn read((id, fields): Entry) -> Result<(Position, StoredResult)> {
     let result = read_fields(fields)
         .ok_or_else(|| Error::Store(format!("the entry {id} is not a result")))?;
     Ok((position_of(&id)?, result))
+}
+
+/// Shows `see` the entry, and returns its position. `None` if it is not a result.
+pub(super) fn glance(entry: &SkimmedEntry, see: &mut dyn FnMut(Glance<'_>)) -> Option<Position> {
+    let [
+        id,
+        device,
+        time,
+        bundle,
+        k,
+        code,
+        basis,
+        label,
+        label_index,
+        confidence,
+        value,
+        suspect,
+        encoder,
+    ] = entry;
+    let answer = Answer {
+        basis: basis_named(basis)?,
+        label: label_index.parse().ok()?,
+        confidence: confidence.parse().ok()?,
+        estimate: value.parse().ok().map(|value| Estimate::new(value, value, value)),
+        ..Answer::REJECTED
+    };
+    let position = position_of(id).ok()?;
+    see(Glance {
+        position,
+        device,
+        time: time.parse().ok()?,
+        bundle: bundle.parse().ok()?,
+        encoder: encoder.parse().ok(),
+        k: k.parse().ok()?,
+        code: &hex::decode(code).ok()?,
+        is_suspect: !suspect.is_empty(),
+        answer: &answer,
+        label,
+    });
+    Some(position)
 }

@@ -12,11 +12,15 @@
 //! | `awaiting:BUNDLE ENCODER` | sorted set | those samples' entries, scored by time |
 //! | `replaced` | sorted set | the entries that were deleted for a later answer, scored by time |
 //! | `unindexed` | string | after an upgrade, the entry up to which `awaiting` is complete |
+//! | `labels`, `raw_samples` | hash | the samples that are kept, by place |
+//! | `labels:places`, `raw_samples:places` | sorted set | those places |
 //! | `side:KEY` | sorted set | `TIME JSON`, scored by time |
 //! | `side-version`, `side-changes` | number, list | the rows written, and the latest keys |
 
 mod connection;
 mod entry;
+mod frames;
+mod kept;
 mod side;
 mod store;
 

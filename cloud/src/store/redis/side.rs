@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use redis::{Script, cmd, pipe};
+use redis::{Pipeline, Script, cmd, pipe};
 
 use super::connection::Connection;
 use crate::{
@@ -29,24 +29,38 @@ fn only_row(members: &[String]) -> Option<(i64, &str)> {
     time_and_json(members.first()?)
 }
 
-pub(super) fn put(connection: &mut Connection, rows: &[SideRow]) -> Result<()> {
-    let changes = connection.key("side-changes");
+/// The commands that store `rows`.
+fn writes(connection: &Connection, rows: &[SideRow]) -> Pipeline {
     let mut writes = pipe();
     for row in rows {
         let key = side_key(connection, &row.key);
         let time = row.time.unwrap_or(ALWAYS);
         writes.zrembyscore(&key, time, time);
         writes.zadd(&key, format!("{time} {}", row.json), time);
+    }
+    writes
+}
+
+fn commit(connection: &mut Connection, rows: &[SideRow], mut writes: Pipeline) -> Result<()> {
+    let bytes = rows.iter().map(|row| row.key.len() + row.json.len()).sum();
+    writes.atomic();
+    connection.add(bytes, |server| writes.exec(server))
+}
+
+pub(super) fn put_uncached(connection: &mut Connection, rows: &[SideRow]) -> Result<()> {
+    commit(connection, rows, writes(connection, rows))
+}
+
+pub(super) fn put(connection: &mut Connection, rows: &[SideRow]) -> Result<()> {
+    let changes = connection.key("side-changes");
+    let mut writes = writes(connection, rows);
+    for row in rows {
         writes.lpush(&changes, &row.key);
     }
     // A key that nothing has. It tells this write from another with the same count before it.
     writes.lpush(&changes, format!("write {:032x}", rand::random::<u128>()));
-    writes
-        .atomic()
-        .ltrim(&changes, 0, CHANGES_KEPT)
-        .incr(connection.key("side-version"), rows.len() + 1);
-    let bytes = rows.iter().map(|row| row.key.len() + row.json.len()).sum();
-    connection.add(bytes, |server| writes.exec(server))
+    writes.ltrim(&changes, 0, CHANGES_KEPT).incr(connection.key("side-version"), rows.len() + 1);
+    commit(connection, rows, writes)
 }
 
 pub(super) fn as_of(connection: &mut Connection, wanted: &[(&str, i64)]) -> Result<Vec<Found>> {

@@ -4,26 +4,30 @@ use std::{
     collections::HashMap,
     ops::Range,
     sync::{Arc, LazyLock},
+    time::Duration,
 };
 
 use redis::{Script, cmd, pipe};
-use sidewire_service::delivery::{Answers, Batch, Codes, Origin, Source};
+use sidewire_service::delivery::{Origin, Source};
 
 use super::{
     connection::{Connection, Server, new_history},
-    entry::{self, Entry, id_of, origin_name, position_of, source_name},
-    side,
+    entry::{self, Entry, SkimmedEntry, id_of, origin_name, position_of, source_name},
+    frames, kept, side,
 };
 use crate::{
     error::{Error, Result},
     store::{
+        awaiting::Awaiting,
         contract::{
-            Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideExpiry, SideRow, Store,
-            TimedRow, VERSION_1_AWAITING,
+            Arrival, Changes, Expiry, Found, HeldFrame, MOST_LINKS, Moment, SideExpiry, SideRow,
+            Store, Swap, TimedRow, VERSION_1_AWAITING,
         },
+        kept::{Kept, Shelf},
         ledger::{Admission, Ledger},
         page::{Cursor, Page, PageBuilder, PageQuery, Position},
         run::{Run, StoredResult},
+        skim::{Glance, Skimmed},
     },
 };
 
@@ -53,26 +57,20 @@ struct Offer<'a> {
     run: &'a Run,
     before: Held,
     after: Held,
+    admission: Admission,
 }
 
-/// A rejected result, as samples that can be answered.
-fn awaiting_of(position: Position, result: StoredResult) -> Awaiting {
-    let codes = Codes { k: result.k, bytes: result.code };
-    let batch = Batch {
-        first_seq: result.id.seq,
-        keys: vec![result.key],
-        suspects: vec![result.suspect],
-        ..Batch::new(result.origin, codes, vec![result.time])
-    };
-    let run = Run {
-        source: result.id.source,
-        usual_key: Arc::default(),
-        answers: Answers::new(batch.first_seq, result.k, result.bundle, Arc::default()),
-        batch,
-        awaits_bundle: false,
-        follows: None,
-    };
-    Awaiting { run, positions: vec![position] }
+/// As `stream_around` in `common.lua` gives it.
+type StreamAround = (u64, bool, String, Option<String>);
+
+/// The name of the store's history. It fails if `cursor` is of another.
+fn history_of(cursor: Option<Cursor>, (history, known, last, first): StreamAround) -> Result<u64> {
+    let Some(cursor) = cursor else { return Ok(history) };
+    let start = cursor.position;
+    let first = first.as_deref().map(position_of).transpose()?;
+    let expired = start <= position_of(&last)? && first.is_none_or(|first| start < first);
+    let same_store = cursor.history == 0 || cursor.history == history;
+    if same_store && (known || expired) { Ok(history) } else { Err(cursor.foreign()) }
 }
 
 impl Redis {
@@ -90,7 +88,7 @@ impl Redis {
         self.connection.call(|server| script.key(&self.prefix).arg(&arguments).invoke(server))
     }
 
-    fn held(&mut self, sources: &[&Source]) -> Result<Vec<Held>> {
+    fn ledgers(&mut self, sources: &[&Source]) -> Result<Vec<Held>> {
         let names: Vec<String> = sources.iter().map(|source| source_name(source)).collect();
         let mut reads = pipe();
         reads.atomic();
@@ -111,7 +109,7 @@ impl Redis {
         let open: Vec<usize> = (0..runs.len()).filter(|&at| admissions[at].is_none()).collect();
         let sources: Vec<&Source> = open.iter().map(|&at| &runs[at].source).collect();
         let mut ledgers: HashMap<&Source, Held> =
-            sources.iter().copied().zip(self.held(&sources)?).collect();
+            sources.iter().copied().zip(self.ledgers(&sources)?).collect();
 
         let mut offers = Vec::new();
         for index in open {
@@ -120,9 +118,9 @@ impl Redis {
             let Some(before) = ledgers.remove(&run.source) else { continue };
             let mut ledger = Ledger::read(&before.bytes, before.next_seq)?;
             match ledger.admit(run) {
-                Admission::New => {
+                admission @ Admission::New(_) => {
                     let after = Held { next_seq: ledger.next_seq(), bytes: ledger.to_bytes() };
-                    offers.push(Offer { index, run, before, after });
+                    offers.push(Offer { index, run, before, after, admission });
                 }
                 refused => {
                     admissions[index] = Some(refused);
@@ -135,7 +133,7 @@ impl Redis {
         while !rest.is_empty() {
             let stored = self.offer_some(rest)?;
             for (offer, stored) in rest.iter().zip(&stored) {
-                admissions[offer.index] = stored.then_some(Admission::New);
+                admissions[offer.index] = stored.then_some(offer.admission);
             }
             rest = &rest[stored.len()..];
         }
@@ -173,6 +171,10 @@ impl Store for Redis {
         side::put(&mut self.connection, rows)
     }
 
+    fn put_uncached(&mut self, rows: &[SideRow]) -> Result<()> {
+        side::put_uncached(&mut self.connection, rows)
+    }
+
     fn as_of(&mut self, wanted: &[(&str, i64)]) -> Result<Vec<Found>> {
         side::as_of(&mut self.connection, wanted)
     }
@@ -186,7 +188,8 @@ impl Store for Redis {
     }
 
     fn ledger(&mut self, source: &Source) -> Result<Ledger> {
-        let held = self.held(&[source])?.pop().ok_or_else(|| Error::store("it gave no ledger"))?;
+        let held =
+            self.ledgers(&[source])?.pop().ok_or_else(|| Error::store("it gave no ledger"))?;
         Ledger::read(&held.bytes, held.next_seq)
     }
 
@@ -228,22 +231,9 @@ impl Store for Redis {
         let cursor = Cursor::parse(&query.cursor)?;
         let start = cursor.unwrap_or_default().position;
         let count = query.limit.clamp(100, 1000);
-        let (history, known, last, first, entries): (
-            u64,
-            bool,
-            String,
-            Option<String>,
-            Vec<Entry>,
-        ) = self.run(include_str!("page.lua"), (id_of(start), count))?;
-
-        if let Some(cursor) = cursor {
-            let first = first.as_deref().map(position_of).transpose()?;
-            let expired = start <= position_of(&last)? && first.is_none_or(|first| start < first);
-            let same_store = cursor.history == 0 || cursor.history == history;
-            if !(same_store && (known || expired)) {
-                return Err(cursor.foreign());
-            }
-        }
+        let (stream, entries): (StreamAround, Vec<Entry>) =
+            self.run(include_str!("page.lua"), (id_of(start), count))?;
+        let history = history_of(cursor, stream)?;
 
         let end = entries.len() < count;
         let mut page = PageBuilder::new(query);
@@ -254,6 +244,24 @@ impl Store for Redis {
             }
         }
         Ok(page.finish(end))
+    }
+
+    fn skim(&mut self, cursor: &str, see: &mut dyn FnMut(Glance<'_>)) -> Result<Skimmed> {
+        let start = Cursor::parse(cursor)?;
+        let after = id_of(start.unwrap_or_default().position);
+        let (stream, json): (StreamAround, String) =
+            self.run(include_str!("skim.lua"), (after, RESULTS_A_CALL / 4))?;
+        let history = history_of(start, stream)?;
+        let rows: Vec<SkimmedEntry> = serde_json::from_str(&json).map_err(Error::store)?;
+        let mut last = None;
+        for row in &rows {
+            last = Some(
+                entry::glance(row, see).ok_or_else(|| Error::store("an entry is not a result"))?,
+            );
+        }
+        let cursor =
+            last.map_or(cursor.to_owned(), |position| Cursor { position, history }.to_string());
+        Ok(Skimmed { cursor, end: rows.len() < RESULTS_A_CALL / 4 })
     }
 
     fn awaited(&mut self) -> Result<Vec<Origin>> {
@@ -270,18 +278,7 @@ impl Store for Redis {
         let mut results = entries.into_iter().map(entry::read).collect::<Result<Vec<_>>>()?;
         results.sort_by(|a, b| a.1.id.cmp(&b.1.id));
 
-        let mut runs: Vec<Awaiting> = Vec::new();
-        for (position, result) in results {
-            let next = awaiting_of(position, result);
-            if let Some(last) = runs.last_mut().filter(|last| last.run.source == next.run.source)
-                && last.run.batch.append(next.run.batch.clone()).is_none()
-            {
-                last.positions.push(position);
-            } else {
-                runs.push(next);
-            }
-        }
-        Ok(runs)
+        Ok(Awaiting::of_results(results))
     }
 
     fn replace(&mut self, answered: &Awaiting) -> Result<bool> {
@@ -290,6 +287,42 @@ impl Store for Redis {
         let names = (source_name(&run.source), origin_name(run.batch.origin));
         let arguments = (new_history(), names, entry::results_json(run)?, ids);
         self.run(include_str!("replace.lua"), arguments)
+    }
+
+    fn note(&mut self, name: &str) -> Result<Vec<u8>> {
+        frames::note(&mut self.connection, name)
+    }
+
+    fn swap_notes(&mut self, swaps: &[Swap]) -> Result<Vec<bool>> {
+        frames::swap(&mut self.connection, swaps)
+    }
+
+    fn lease(&mut self, name: &str, holder: u64, term: Duration) -> Result<bool> {
+        self.run(include_str!("lease.lua"), (name, holder, term.as_millis() as u64))
+    }
+
+    fn hold(&mut self, frames: &[(u64, Arrival)]) -> Result<u64> {
+        frames::hold(&mut self.connection, frames)
+    }
+
+    fn held(&mut self, tag: u64) -> Result<Vec<HeldFrame>> {
+        frames::held(&mut self.connection, tag)
+    }
+
+    fn release(&mut self, ids: &[u64]) -> Result<()> {
+        self.run(include_str!("release.lua"), ids)
+    }
+
+    fn keep(&mut self, shelf: Shelf, samples: &[Kept]) -> Result<()> {
+        kept::put(&mut self.connection, shelf, samples)
+    }
+
+    fn kept(&mut self, shelf: Shelf, after: &str, before: &str) -> Result<Vec<Kept>> {
+        kept::between(&mut self.connection, shelf, after, before)
+    }
+
+    fn expire_kept(&mut self, shelf: Shelf, before: &str) -> Result<usize> {
+        kept::expire(&mut self.connection, shelf, before)
     }
 
     /// By the server's clock, so that one replica's wrong clock deletes nothing.

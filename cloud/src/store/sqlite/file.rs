@@ -84,7 +84,7 @@ impl StoreFile {
         let lock = File::create(path.with_added_extension("lock"))?;
         ensure!(
             lock.try_lock().is_ok(),
-            "another cloud is using it. Replicas need --store redis://"
+            "another cloud is using it. Replicas need --store postgres:// or redis://"
         );
         // One that a killed cloud left. On a full disk, this makes room to start.
         fs::remove_file(path.with_added_extension("reserve")).ok();
@@ -94,6 +94,8 @@ impl StoreFile {
             upgrade(&write, version)?;
             write.commit()?;
         }
+        connection.execute_batch(include_str!("frames.sql"))?;
+        connection.execute_batch(include_str!("kept.sql"))?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
 
         let disk = fstatvfs(&lock)?;

@@ -2,6 +2,8 @@
 
 mod connection;
 mod file;
+mod frames;
+mod kept;
 mod runs;
 mod side;
 mod store;

@@ -43,6 +43,11 @@ struct AnswersRecord {
     kept_labels: Vec<u32>,
     #[prost(double, repeated, tag = "12")]
     estimates: Vec<f64>,
+    /// A set for each sample, among `sensor_names`.
+    #[prost(bytes, tag = "13")]
+    sensors: Vec<u8>,
+    #[prost(string, repeated, tag = "14")]
+    sensor_names: Vec<String>,
 }
 
 fn answers_to_bytes(run: &Run) -> Vec<u8> {
@@ -58,6 +63,8 @@ fn answers_to_bytes(run: &Run) -> Vec<u8> {
         side_ages: answers.side_ages(&run.batch.times),
         kept_labels: Vec::new(),
         estimates: answers.estimates(),
+        sensors: answers.sensor_sets(),
+        sensor_names: answers.sensors.to_vec(),
     };
     if answers.labels.len() <= KEPT_LABELS {
         record.probabilities.clone_from(&answers.probabilities);
@@ -182,11 +189,11 @@ impl RunReader {
             basis: basis_from_number(record.bases.get(index).copied().unwrap_or(-1)),
             label: record.labels.get(index).copied().unwrap_or(0),
             confidence: record.confidences.get(index).copied().unwrap_or(0.0),
-            estimate: None,
-            side_time: None,
+            ..Answer::REJECTED
         }));
         answers.set_side_ages(&record.side_ages, &batch.times);
         answers.set_estimates(&record.estimates);
+        answers.set_sensors(record.sensor_names.into(), &record.sensors);
         answers.reason = record.reason;
 
         let run = Run {

@@ -12,19 +12,23 @@ use sidewire_service::delivery::{BATCH_SAMPLES, Origin, Source};
 use super::{
     connection::Connection,
     file::StoreFile,
+    frames, kept,
     runs::{RunReader, SELECT_RUNS, SourceRow},
     side,
 };
 use crate::{
     error::{Error, Result},
     store::{
+        awaiting::Awaiting,
         contract::{
-            Awaiting, Changes, Expiry, Found, MOST_LINKS, Moment, SideExpiry, SideRow, Store,
-            TimedRow,
+            Arrival, Changes, Expiry, Found, HeldFrame, MOST_LINKS, Moment, SideExpiry, SideRow,
+            Store, Swap, TimedRow,
         },
+        kept::{Kept, Shelf},
         ledger::{Admission, Ledger},
         page::{Cursor, Page, PageBuilder, PageQuery, Position},
         run::{Run, StoredResult},
+        skim::{Glance, RESULTS_A_SKIM, Skimmed},
     },
 };
 
@@ -159,7 +163,7 @@ impl Store for Sqlite {
             let append = |run: &Run| {
                 let mut source = SourceRow::read(write, &run.source)?;
                 let admission = source.ledger.admit(run);
-                if admission == Admission::New {
+                if admission.is_new() {
                     source.write_with(write, run, now)?;
                 }
                 Ok(admission)
@@ -262,6 +266,72 @@ impl Store for Sqlite {
             SourceRow::read(write, &answered.run.source)?.write_with(write, &answered.run, now)?;
             Ok(true)
         })
+    }
+
+    fn note(&mut self, name: &str) -> Result<Vec<u8>> {
+        frames::note(&self.connection.database, name)
+    }
+
+    fn swap_notes(&mut self, swaps: &[Swap]) -> Result<Vec<bool>> {
+        let bytes = swaps.iter().map(Swap::bytes).sum();
+        self.connection
+            .add(bytes, |write| swaps.iter().map(|swap| frames::swap(write, swap)).collect())
+    }
+
+    fn hold(&mut self, frames: &[(u64, Arrival)]) -> Result<u64> {
+        let bytes = frames.iter().map(|(_, arrival)| arrival.stored_bytes()).sum();
+        self.connection.add(bytes, |write| frames::hold(write, frames))
+    }
+
+    fn held(&mut self, tag: u64) -> Result<Vec<HeldFrame>> {
+        frames::held(&self.connection.database, tag)
+    }
+
+    fn release(&mut self, ids: &[u64]) -> Result<()> {
+        self.connection.delete(|write| frames::release(write, ids))
+    }
+
+    /// Whole runs. `cursor` is from an earlier skim.
+    fn skim(&mut self, cursor: &str, see: &mut dyn FnMut(Glance<'_>)) -> Result<Skimmed> {
+        let snapshot = self.connection.database.transaction()?;
+        let start = Cursor::parse(cursor)?;
+        start.map(|start| check_cursor(&snapshot, start)).transpose()?;
+        let mut select =
+            snapshot.prepare_cached(&format!("{SELECT_RUNS} WHERE id > ? ORDER BY id"))?;
+        let mut rows = select.query([start.unwrap_or_default().position.major as i64])?;
+
+        let mut last = None;
+        let mut looks = 0;
+        while looks < RESULTS_A_SKIM
+            && let Some(row) = rows.next()?
+        {
+            let id = *last.insert(row.get(0)?);
+            looks += 1;
+            if let Some(found) = self.runs.read(&snapshot, row)? {
+                looks += found.run.batch.count();
+                found.run.glances(after_run(id)).for_each(&mut *see);
+            }
+        }
+        let cursor = match last {
+            Some(id) => {
+                Cursor { position: after_run(id), history: history_of(&snapshot, id)? }.to_string()
+            }
+            None => cursor.to_owned(),
+        };
+        Ok(Skimmed { cursor, end: looks < RESULTS_A_SKIM })
+    }
+
+    fn keep(&mut self, shelf: Shelf, samples: &[Kept]) -> Result<()> {
+        self.connection
+            .add(samples.iter().map(Kept::bytes).sum(), |write| kept::put(write, shelf, samples))
+    }
+
+    fn kept(&mut self, shelf: Shelf, after: &str, before: &str) -> Result<Vec<Kept>> {
+        kept::between(&self.connection.database, shelf, after, before)
+    }
+
+    fn expire_kept(&mut self, shelf: Shelf, before: &str) -> Result<usize> {
+        self.connection.delete(|write| kept::expire(write, shelf, before))
     }
 
     fn moment(&mut self) -> Result<Moment> {

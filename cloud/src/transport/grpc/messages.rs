@@ -12,7 +12,7 @@ use crate::{
     store::{Page, PageQuery, SideRow, StoredResult},
 };
 
-const PART_BYTES: usize = 64 << 10;
+pub(super) const PART_BYTES: usize = 64 << 10;
 
 pub(super) fn read_call(request: v1::InferRequest) -> Call {
     let side = match request.side {
@@ -41,6 +41,7 @@ pub(super) fn write_answer(answers: &Answers, with_probabilities: bool) -> v1::I
         label: answers.label(0).unwrap_or_default().to_owned(),
         confidence: answers.each[0].confidence,
         estimate: answers.each[0].estimate.map(write_estimate),
+        sensors: answers.sensors_of(0),
         k: answers.k,
         basis: basis_number(answers.each[0].basis),
         probabilities: named
@@ -79,6 +80,7 @@ fn write_result((result, cursor): (StoredResult, String)) -> v1::StoredResult {
         cursor,
         side_time: result.answer.side_time,
         suspect: suspect_number(result.suspect),
+        sensors: result.sensors,
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use sidewire_model::Half;
 use sidewire_proto::v1::{self, sidewire_server::Sidewire};
-use sidewire_service::wire::BUNDLES;
+use sidewire_service::wire::{BUNDLES, SENSOR};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-type Files = BoxStream<'static, Result<v1::FilePart, Status>>;
+pub(super) type Files = BoxStream<'static, Result<v1::FilePart, Status>>;
 
 pub(crate) struct SidewireService {
     pub(crate) streams: Arc<Streams>,
@@ -35,13 +35,16 @@ pub(crate) struct SidewireService {
 
 #[tonic::async_trait]
 impl Sidewire for SidewireService {
-    type StreamStream = ReceiverStream<Result<v1::Down, Status>>;
+    type StreamStream = BoxStream<'static, Result<v1::Down, Status>>;
     type ListBundlesStream = Files;
     type FetchEdgeHalfStream = Files;
 
     async fn stream(&self, request: Request<Streaming<v1::Up>>) -> Reply<Self::StreamStream> {
+        let policy = request.extensions().get().cloned().unwrap_or_default();
         let (caller, inbound) = opened(request)?;
-        Ok(Response::new(self.streams.start(caller, inbound).await?.into()))
+        // Boxed, since hyper keeps the room of this call for as long as the stream lasts.
+        let replies = Box::pin(self.streams.start(caller, policy, inbound)).await?;
+        Ok(Response::new(ReceiverStream::new(replies).map(|reply| *reply).boxed()))
     }
 
     async fn infer(&self, request: Request<v1::InferRequest>) -> Reply<v1::InferResponse> {
@@ -96,9 +99,13 @@ impl Sidewire for SidewireService {
     }
 
     async fn fetch_edge_half(&self, request: Request<v1::FetchEdgeHalfRequest>) -> Reply<Files> {
+        let sensor = request.metadata().get_bin(SENSOR).and_then(|name| name.to_bytes().ok());
         let (caller, _) = opened(request)?;
         self.rate.charge(&caller, 1)?;
-        let served = Arc::clone(self.bundles.catalog().current());
+        let whole = Arc::clone(self.bundles.catalog().current());
+        // A device whose sensor the bundle lacks learns so from the manifest.
+        let own = sensor.and_then(|name| whole.for_sensor(Some(str::from_utf8(&name).ok()?)).ok());
+        let served = own.unwrap_or(whole);
         let names: Vec<String> =
             served.bundle.files(Half::Edge).map(|(name, _)| name.to_owned()).collect();
         let files = names

@@ -21,13 +21,16 @@ use crate::{
     bundles::Bundles,
     error::Error,
     ingest::{Session, Sessions},
-    transport::listener::ConnectionLimits,
+    transport::{listener::ConnectionLimits, policy::ConnectionPolicy},
 };
 
 /// A stream reads no further ahead than this.
 const READ_AHEAD_BYTES: usize = 256 << 10;
 /// How long a device that does not read is given to take the reason for the stream's end.
 const LAST_WORD: Duration = Duration::from_secs(10);
+
+/// It is boxed, since a channel sets room aside for 32 of them.
+pub(super) type Outbound = Box<Result<Down, Status>>;
 
 /// What every stream uses.
 pub(crate) struct Streams {
@@ -44,11 +47,13 @@ struct Stream {
     caller: Caller,
     session: Session,
     inbound: Streaming<Up>,
-    outbound: mpsc::Sender<Result<Down, Status>>,
+    outbound: mpsc::Sender<Outbound>,
     batches: BatchCodec,
     receipts: ReceiptWriter,
     /// The number after the last sample that was read.
     read_to: u64,
+    /// How long it may last.
+    age: Duration,
 }
 
 impl Streams {
@@ -56,18 +61,29 @@ impl Streams {
     pub(super) async fn start(
         self: &Arc<Self>,
         caller: Caller,
+        policy: ConnectionPolicy,
         mut inbound: Streaming<Up>,
-    ) -> Result<mpsc::Receiver<Result<Down, Status>>, Status> {
+    ) -> Result<mpsc::Receiver<Outbound>, Status> {
         let first = timeout(self.limits.keepalive, inbound.message()).await.unwrap_or(Ok(None))?;
         let Some(Up { message: Some(Message::Open(open)) }) = first else {
             return Err(Error::invalid("a stream starts with Open").into());
         };
+        self.access.may_send_as(&caller, &open.device)?;
+        // A device that pings sooner than the cloud would is pinged only once it has fallen silent.
+        let pings_sooner =
+            |millis| millis > 0 && Duration::from_millis(millis) < self.limits.keepalive;
+        if open.keepalive.is_some_and(|millis| !pings_sooner(millis)) {
+            policy.stop_pings();
+        }
+        if open.lingers {
+            policy.lengthen_life();
+        }
+        let age = policy.lengthened(self.limits.jittered_age());
         let hello = wire::read_hello(open);
-        self.access.may_send_as(&caller, &hello.source.device)?;
         let (session, welcome) = self.sessions.open(&hello).await?;
 
         let (outbound, replies) = mpsc::channel(1);
-        let stream = Stream {
+        let stream = Box::new(Stream {
             shared: Arc::clone(self),
             caller,
             session,
@@ -76,14 +92,15 @@ impl Streams {
             batches: BatchCodec::new(&hello),
             receipts: ReceiptWriter::new(hello.reply),
             read_to: 0,
-        };
+            age,
+        });
         tokio::spawn(stream.run(welcome));
         Ok(replies)
     }
 }
 
 impl Stream {
-    async fn run(mut self, welcome: Welcome) {
+    async fn run(mut self: Box<Self>, welcome: Welcome) {
         let outbound = self.outbound.clone();
         let stopping = self.shared.stopping.clone();
         let evicted = self.session.evicted();
@@ -97,31 +114,35 @@ impl Stream {
         };
         drop(self);
         if let Some(status) = failure {
-            timeout(LAST_WORD, outbound.send(Err(status))).await.ok();
+            timeout(LAST_WORD, outbound.send(Box::new(Err(status)))).await.ok();
         }
     }
 
     async fn send(&mut self, down: Down) -> Result<(), Status> {
-        self.outbound.send(Ok(down)).await.map_err(|_| Status::cancelled("the device has gone"))
+        self.outbound
+            .send(Box::new(Ok(down)))
+            .await
+            .map_err(|_| Status::cancelled("the device has gone"))
     }
 
     async fn serve(&mut self, welcome: Welcome) -> Result<(), Status> {
         let mut catalogs = self.shared.bundles.subscribe();
         self.send(wire::write_news(&self.session.news()?, Some(&welcome))).await?;
-        let mut old_age = pin!(sleep(self.shared.limits.jittered_age()));
+        let mut old_age = pin!(sleep(self.age));
         loop {
-            tokio::select! {
+            let message = tokio::select! {
                 () = &mut old_age => return Ok(()),
                 _ = catalogs.changed() => {
                     self.send(wire::write_news(&self.session.news()?, None)).await?;
+                    continue;
                 }
-                message = self.inbound.message() => {
-                    let Some(first) = message? else { return Ok(()) };
-                    let arrived = Instant::now();
-                    for batch in self.gather(first)? {
-                        self.take_in_pieces(batch, arrived).await?;
-                    }
-                }
+                message = self.inbound.message() => message?,
+            };
+            let Some(first) = message else { return Ok(()) };
+            let arrived = Instant::now();
+            for batch in self.gather(first)? {
+                // Boxed, so that an idle stream does not hold a submission's state.
+                Box::pin(self.take_in_pieces(batch, arrived)).await?;
             }
         }
     }
@@ -140,7 +161,8 @@ impl Stream {
                 return Err(Error::invalid("sequence numbers must rise along a stream").into());
             }
             self.read_to = batch.seqs().end;
-            bytes += batch.codes.bytes.len() + batch.key_bytes() + 32 * batch.count();
+            bytes += batch.codes.bytes.len() + batch.key_bytes() + batch.raw_bytes();
+            bytes += 32 * batch.count();
 
             let apart = match gathered.last_mut() {
                 Some(last) => last.append(batch),
@@ -168,11 +190,11 @@ impl Stream {
 
     async fn take(&mut self, batch: Batch, arrived: Instant) -> Result<(), Status> {
         self.shared.rate.pace(&self.caller, batch.count()).await;
-        self.shared.access.may_send_as(&self.caller, self.session.device())?;
+        let scope = self.shared.access.may_send_as(&self.caller, self.session.device())?;
         let made_by = batch.origin.bundle;
         let first_seq = batch.first_seq;
         let times = batch.times.clone();
-        let receipt = self.session.take(batch, arrived).await?;
+        let receipt = self.session.take(batch, scope, arrived).await?;
         let down = self.receipts.write(receipt, made_by, first_seq, &times);
         self.send(down).await
     }

@@ -20,18 +20,23 @@ const INPUTS: [(&str, &str); 4] =
     [("code", "UINT8"), ("key", "BYTES"), ("side", "BYTES"), ("time", "INT64")];
 
 /// The names and types of a bundle's outputs.
-fn outputs_of(served: &Served) -> &'static [(&'static str, &'static str)] {
-    const BASIS: (&str, &str) = ("basis", "BYTES");
-    const PROBABILITIES: (&str, &str) = ("probabilities", "FP32");
-    match served.manifest().details.numeric {
-        None => &[("label", "BYTES"), ("confidence", "FP32"), BASIS, PROBABILITIES],
-        Some(_) => &[("value", "FP64"), ("low", "FP64"), ("high", "FP64"), BASIS, PROBABILITIES],
-    }
+fn outputs_of(served: &Served) -> Vec<(&'static str, &'static str)> {
+    let mut outputs = match served.manifest().details.numeric {
+        None => vec![("label", "BYTES"), ("confidence", "FP32")],
+        Some(_) => vec![("value", "FP64"), ("low", "FP64"), ("high", "FP64")],
+    };
+    outputs.extend([("basis", "BYTES"), ("probabilities", "FP32")]);
+    outputs.extend((!served.sensor_names.is_empty()).then_some(("sensors", "BYTES")));
+    outputs
 }
 
 pub(super) fn model(catalog: &Catalog, name: &str, version: &str) -> Result<Arc<Served>> {
     let by_name = catalog.named(name)?;
-    if version.is_empty() { Ok(by_name) } else { catalog.named(version) }
+    match (version, by_name.sensor()) {
+        ("", _) => Ok(by_name),
+        (version, None) => catalog.named(version),
+        (version, sensor) => catalog.named(version)?.for_sensor(sensor),
+    }
 }
 
 pub(super) fn server_metadata() -> pb::ServerMetadataResponse {
@@ -63,7 +68,7 @@ pub(super) fn model_metadata(
         versions: catalog.served.iter().map(|served| served.id().to_string()).collect(),
         platform: "sidewire".into(),
         inputs: INPUTS.map(tensor).into(),
-        outputs: outputs_of(&served).iter().copied().map(tensor).collect(),
+        outputs: outputs_of(&served).into_iter().map(tensor).collect(),
     })
 }
 
@@ -177,6 +182,9 @@ fn output(name: &str, datatype: &str, answers: &Answers) -> Output {
             Data::Strings(each.map(|one| answers.labels[one.label as usize].clone()).collect())
         }
         "basis" => Data::Strings(each.map(|one| one.basis.name().to_owned()).collect()),
+        "sensors" => {
+            Data::Strings((0..each.len()).map(|at| answers.sensors_of(at).join(",")).collect())
+        }
         "confidence" => Data::Numbers(each.map(|one| one.confidence).collect()),
         "value" => Data::Doubles(estimates.map(|estimate| estimate.value).collect()),
         "low" => Data::Doubles(estimates.map(|estimate| estimate.low).collect()),

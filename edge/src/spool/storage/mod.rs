@@ -57,6 +57,15 @@ pub trait Backlog {
 
     /// The bits for each feature of the bundle's codes, if that is known.
     fn bits(&mut self, bundle: BundleId) -> Option<Bits>;
+
+    /// Nothing that is in flight will be acknowledged now.
+    fn end_stream(&mut self) {
+        let dropped = self.state().dropped;
+        self.state_mut().end_stream();
+        if self.state().dropped > dropped {
+            self.save(Durability::Unsynced);
+        }
+    }
 }
 
 /// Where samples come from, which decides their numbers.
@@ -181,7 +190,8 @@ impl Spool {
             ensure!(
                 state.waiting.is_empty(),
                 BadInput(format!(
-                    "it holds samples of the device {owner:?}. Drain it under that name"
+                    "it holds samples of the device {owner:?}. Drain it under that name, or \
+                     choose another --spool"
                 ))
             );
             tracing::warn!(
@@ -413,7 +423,7 @@ impl Backlog for Spool {
                 break;
             }
             let part = commit.slice(wanted.clone());
-            bytes += part.codes.bytes.len() + part.key_bytes();
+            bytes += part.codes.bytes.len() + part.key_bytes() + part.raw_bytes();
             let apart = match &mut batch {
                 Some(batch) => batch.append(part),
                 None => batch.replace(part),

@@ -1,8 +1,8 @@
 //! Everything that is known about a task before any network is trained.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use sidewire_data::{Columns, Record, SideWindow, Table, WindowShape};
+use sidewire_data::{Columns, Record, SideWindow, Table};
 use sidewire_model::Schema;
 
 use super::{
@@ -13,6 +13,7 @@ use super::{
     labels::numeric_target,
     measured::{advice_for_a_measurement, x_follows_the_numbers},
     rows::Rows,
+    sensors::{SensorData, complete_records},
     sounds::SoundHints,
     split::Split,
     task::{Task, Validation},
@@ -30,11 +31,10 @@ const RARE: f64 = 10.0;
 const SCORED_ROWS: usize = 20_000;
 
 pub(crate) struct Dataset {
-    pub(crate) x: Condenser,
+    /// There is at least one.
+    pub(crate) sensors: Vec<SensorData>,
     pub(crate) side: Condenser,
     pub(crate) target: Target,
-    pub(crate) window: Option<WindowShape>,
-    pub(crate) max_gap: Option<Duration>,
     pub(crate) side_window: Option<SideWindow>,
     /// The column that keeps the windows of X or of S apart, if there are windows.
     pub(crate) window_key: Option<String>,
@@ -72,21 +72,6 @@ fn hints(task: &Task, recipe: &Recipe) -> Result<Hints> {
     })
 }
 
-fn x_schema(
-    task: &Task,
-    own: &Labelled<'_>,
-    mut hints: Hints,
-    backbone: Option<&Backbone>,
-) -> Result<Schema> {
-    hints.readings = if task.window.is_some() { task.x.clone() } else { Vec::new() };
-    hints.image_shape = backbone.and_then(Backbone::image_shape);
-    // A backbone takes an array as it is, even a waveform.
-    if let (Some(sounds), Some(_)) = (&mut hints.sounds, backbone) {
-        sounds.vectors.clone_from(&task.x);
-    }
-    hints.schema(&own.records, &task.x)
-}
-
 fn side_schema(
     task: &Task,
     own: &Labelled<'_>,
@@ -108,22 +93,26 @@ impl Dataset {
         task.check_roles()?;
         let hints = hints(task, recipe)?;
         let column = task.table.column(&task.label)?;
-        let all: Vec<&Record> = task.table.records.iter().collect();
+        let all = complete_records(&task.table, &recipe.sensors)?;
         let target = if recipe.is_numeric {
             numeric_target(&all, &column, &task.table.name)?
         } else {
             hints.class_target(&all, &column, &task.table.name)?
         };
-        let labelled = |table| Labelled::of(table, &target, task.weight.as_deref());
-        let own = labelled(&task.table)?;
+        let weight = task.weight.as_deref();
+        let labelled = |table| {
+            Labelled::among(&complete_records(table, &recipe.sensors)?, table, &target, weight)
+        };
+        let own = Labelled::among(&all, &task.table, &target, weight)?;
         let may_be_measured = !recipe.is_numeric && !hints.names_as_categorical(&column);
         let side = Condenser::new(side_schema(task, &own, hints.clone(), recipe)?)?;
-        let mut x = Condenser::new(x_schema(task, &own, hints, backbone)?)?;
+        let mut sensors = SensorData::learn(task, recipe, &own.records, hints, backbone)?;
 
         let mut rows = EncodedRows::default();
-        let own_rows = rows.append(&own, &x, &side)?;
+        let own_rows = rows.append(&own, &sensors, &side)?;
         let classes = target.labels.values();
-        if may_be_measured && x_follows_the_numbers(classes, &rows.truth.labels, &rows.x) {
+        let follows = |x: &Vec<f32>| x_follows_the_numbers(classes, &rows.truth.labels, x);
+        if may_be_measured && rows.x.iter().any(follows) {
             let place = format!("{}, column {column:?}", task.table.name);
             return Err(Error::data(place, advice_for_a_measurement(&column, classes.len())));
         }
@@ -132,11 +121,11 @@ impl Dataset {
         let mut records = own.records;
         let split = match &task.validation {
             Validation::Fraction(fraction) => {
-                Split::within(task, recipe, *fraction, &records, &rows, &x.condensed)?
+                Split::within(task, recipe, *fraction, &records, &rows, &sensors)?
             }
             Validation::Table(table) => {
                 let given = labelled(table)?;
-                let added = rows.append(&given, &x, &side)?;
+                let added = rows.append(&given, &sensors, &side)?;
                 records.extend(given.records);
                 let known = added.partition(|row| target.is_known(rows.truth.labels[row])).held;
                 Split::given(own_rows.clone(), known, &table.name)
@@ -148,11 +137,13 @@ impl Dataset {
         }
         let mut test_rows = Rows::default();
         if let Some(test) = test.map(labelled).transpose()? {
-            test_rows = rows.append(&test, &x, &side)?;
+            test_rows = rows.append(&test, &sensors, &side)?;
             records.extend(test.records);
         }
 
-        learn_expected(&mut x, &rows.x, &own_rows);
+        for (sensor, x) in sensors.iter_mut().zip(&rows.x) {
+            learn_expected(&mut sensor.x, x, &own_rows);
+        }
         let keep = |chosen: &Rows| Kept {
             records: chosen.indices.iter().map(|&row| records[row].clone()).collect(),
             truth: rows.truth_of(chosen),
@@ -160,11 +151,9 @@ impl Dataset {
         Ok(Self {
             held_out_records: keep(&split.held_out.thinned(SCORED_ROWS)),
             test_records: keep(&test_rows),
-            x,
+            sensors,
             side,
             target,
-            window: task.window,
-            max_gap: recipe.max_gap,
             side_window: recipe.side_window.clone(),
             window_key: recipe
                 .key

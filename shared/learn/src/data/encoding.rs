@@ -2,7 +2,7 @@
 
 use sidewire_data::{Record, Table};
 
-use super::{condenser::Condenser, rows::Rows};
+use super::{condenser::Condenser, rows::Rows, sensors::SensorData};
 use crate::{
     error::{Error, Result},
     target::{Target, Truth},
@@ -17,13 +17,23 @@ pub(crate) struct Labelled<'a> {
 impl<'a> Labelled<'a> {
     /// The other records are left out, with a warning. `weight` is the column of counts.
     pub(crate) fn of(table: &'a Table, target: &Target, weight: Option<&str>) -> Result<Self> {
+        Self::among(&Vec::from_iter(&table.records), table, target, weight)
+    }
+
+    /// As [`Self::of`], for `some` of the table's records.
+    pub(super) fn among(
+        some: &[&'a Record],
+        table: &Table,
+        target: &Target,
+        weight: Option<&str>,
+    ) -> Result<Self> {
         let column = table.column(&target.column)?;
-        let mut records = Vec::with_capacity(table.records.len());
-        for record in &table.records {
+        let mut records = Vec::with_capacity(some.len());
+        for &record in some {
             records.extend(target.is_given(record.optional_cell(&column)?)?.then_some(record));
         }
         let what = if target.number.is_some() { "value" } else { "label" };
-        match table.records.len() - records.len() {
+        match some.len() - records.len() {
             0 => {}
             _ if records.is_empty() => {
                 return Err(Error::data(&table.name, format!("no row has a {what} in {column:?}")));
@@ -49,7 +59,8 @@ impl<'a> Labelled<'a> {
 /// Condensed rows of X and S, with their answers.
 #[derive(Debug, Default)]
 pub(crate) struct EncodedRows {
-    pub(crate) x: Vec<f32>,
+    /// For each sensor.
+    pub(crate) x: Vec<Vec<f32>>,
     pub(crate) side: Vec<f32>,
     pub(crate) truth: Truth,
 }
@@ -63,11 +74,14 @@ impl EncodedRows {
     pub(super) fn append(
         &mut self,
         more: &Labelled<'_>,
-        x: &Condenser,
+        sensors: &[SensorData],
         side: &Condenser,
     ) -> Result<Rows> {
         let added = (self.count()..).zip(more.truth.weights.iter().copied()).collect();
-        extend(&mut self.x, x.encode(&more.records)?);
+        self.x.resize(sensors.len(), Vec::new());
+        for (position, (sensor, x)) in sensors.iter().zip(&mut self.x).enumerate() {
+            extend(x, sensor.x.encode(&sensor.rows(position, &more.records)?)?);
+        }
         extend(&mut self.side, side.encode(&more.sides())?);
         self.truth.append(more.truth.clone());
         Ok(added)

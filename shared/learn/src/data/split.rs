@@ -2,12 +2,13 @@
 
 use rand::SeedableRng;
 use sidewire_data::{KeyColumns, Record, Tally};
-use sidewire_model::{Schema, TrainingObjective};
+use sidewire_model::TrainingObjective;
 
 use super::{
     encoding::EncodedRows,
     neighbours::neighbours_are_alike,
     rows::{Partition, Rows},
+    sensors::SensorData,
     stretches::Timeline,
     task::Task,
 };
@@ -41,7 +42,7 @@ impl Split {
         fraction: Option<f64>,
         records: &[&Record],
         rows: &EncodedRows,
-        x: &Schema,
+        sensors: &[SensorData],
     ) -> Result<Self> {
         let in_time = task.group.is_none() && (recipe.time.is_some() || task.window.is_some());
         // Rows close in time say less than as many at random, and so do the paper's noisy modes.
@@ -72,7 +73,11 @@ impl Split {
             let description = format!("{:.0}% of each row's count, at random", 100.0 * fraction);
             return Ok(Self::of(all.split_counts(fraction, rng), description));
         }
-        if neighbours_are_alike(x, &rows.x, classes) {
+        if sensors
+            .iter()
+            .zip(&rows.x)
+            .any(|(sensor, x)| neighbours_are_alike(&sensor.x.condensed, x, classes))
+        {
             tracing::warn!(
                 "{}: neighbouring rows are far more alike than random ones, as in a log, so \
                  validation on random rows will flatter the model. Pass --time COL to hold out \

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use sidewire_data::Table;
-use sidewire_model::{Bundle, Runtime, Scores};
+use sidewire_model::{Bundle, Runtime, Scores, SensorSet};
 
 use crate::{
     data::Labelled,
@@ -11,12 +11,17 @@ use crate::{
 };
 
 mod deployed;
+mod drift;
 mod figures;
+mod received;
+mod sensors;
 mod verdict;
 
 pub(crate) use deployed::Deployed;
 pub use figures::Figures;
 pub(crate) use figures::RungFigures;
+pub(crate) use received::{Received, Shown};
+pub use sensors::Contributions;
 pub use verdict::Verdict;
 pub(crate) use verdict::{counted, good_enough};
 
@@ -32,6 +37,9 @@ pub struct Evaluation {
     pub classes: Vec<ClassScore>,
     /// The share of the samples that are marked suspect.
     pub suspect: f64,
+    /// What each sensor is worth, if the bundle has several and all are used.
+    #[serde(flatten)]
+    pub contributions: Option<Contributions>,
 }
 
 impl Evaluation {
@@ -42,15 +50,39 @@ impl Evaluation {
         weight: Option<&str>,
         runtime: &Runtime,
     ) -> Result<Self> {
+        Self::of_sensors(
+            bundle,
+            SensorSet::all(bundle.manifest().sensor_count()),
+            table,
+            weight,
+            runtime,
+        )
+    }
+
+    /// As [`Self::new`], with only the `chosen` sensors. The table need not have the others' columns.
+    pub fn of_sensors(
+        bundle: &Bundle,
+        chosen: SensorSet,
+        table: &Table,
+        weight: Option<&str>,
+        runtime: &Runtime,
+    ) -> Result<Self> {
         let manifest = bundle.manifest();
         let target = Target::of_bundle(manifest);
-        let deployed =
-            Deployed::new(bundle, &target, Labelled::of(table, &target, weight)?, runtime)?;
+        let deployed = Deployed::of_sensors(
+            bundle,
+            chosen,
+            &target,
+            Labelled::of(table, &target, weight)?,
+            runtime,
+        )?;
         let classes = match deployed.outcome(manifest.quantiser.whole())? {
             Outcome::Classes(whole) => whole.class_scores(manifest.labels.values()),
             Outcome::Number(_) => Vec::new(),
         };
-        Ok(Self { figures: deployed.figures()?, classes, suspect: deployed.suspect })
+        let has_all = chosen == SensorSet::all(manifest.sensor_count());
+        let contributions = if has_all { deployed.contributions(manifest)? } else { None };
+        Ok(Self { figures: deployed.figures()?, classes, suspect: deployed.suspect, contributions })
     }
 }
 

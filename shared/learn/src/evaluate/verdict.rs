@@ -104,8 +104,9 @@ impl Verdict {
             true => "no longer code does better".to_owned(),
             false => format!("the best code reaches {best_text}"),
         };
+        let each = if bundle.x.fields.is_empty() { " from each sensor" } else { "" };
         let sentence = format!(
-            "{size} {reach} {} ± {}, against {floor_text} for {baseline}, and {longer}.",
+            "{size}{each} {reach} {} ± {}, against {floor_text} for {baseline}, and {longer}.",
             measure.text(chosen.score),
             measure.cell(chosen.margin),
         );
@@ -113,7 +114,8 @@ impl Verdict {
     }
 }
 
-/// S alone, the first rung, `chosen`, and each that gains `noticeable` on the last one shown.
+/// S alone, the first rung, `chosen`, and each that gains `noticeable` on the last one shown. The whole
+/// code is what an edge sends by default, so it is also shown if it loses that much.
 fn table(
     figures: &Figures,
     bits: Bits,
@@ -128,8 +130,10 @@ fn table(
     let mut rows = vec![vec!["S alone".to_owned(), "0".to_owned(), "0".to_owned(), side_only]];
     let mut last_shown = f64::MIN;
     for rung in rungs {
-        if rung.score - last_shown >= noticeable || chosen.is_some_and(|chosen| chosen.k == rung.k)
-        {
+        let gain = rung.score - last_shown;
+        let is_chosen = chosen.is_some_and(|chosen| chosen.k == rung.k);
+        let is_whole = rungs.last().is_some_and(|last| last.k == rung.k);
+        if gain >= noticeable || is_chosen || (is_whole && gain <= -noticeable) {
             let sizes = [rung.k, bits.code_bits(rung.k), rung.bytes].map(|size| size.to_string());
             rows.push([&sizes, &rung.cells[..]].concat());
             last_shown = rung.score;

@@ -170,6 +170,17 @@ impl Batch {
         self.without_tokens(noise / 3.0, rng)
     }
 
+    /// Blanks the rows that are not `present`. Images have been frozen by then.
+    pub(crate) fn only(mut self, present: impl Fn(usize) -> bool) -> Self {
+        let dense = self.dense.len() / self.rows;
+        let slots = self.tokens.len() / self.rows;
+        for row in (0..self.rows).filter(|&row| !present(row)) {
+            self.dense[row * dense..][..dense].fill(0.0);
+            self.tokens[row * slots..][..slots].fill(0);
+        }
+        self
+    }
+
     /// Makes this share of the tokens unknown.
     pub(crate) fn without_tokens(mut self, share: f32, rng: &mut Rng) -> Self {
         let known = self.tokens.iter_mut().filter(|token| **token != 0);

@@ -50,13 +50,6 @@ impl TextTable {
     }
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless a quote comes first.
-fn as_text(cell: &str) -> String {
-    let formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r'])
-        && !cell.parse::<f64>().is_ok_and(f64::is_finite);
-    if formula { format!("'{cell}") } else { cell.to_owned() }
-}
-
 pub(crate) struct Section {
     heading: String,
     note: String,
@@ -136,7 +129,9 @@ impl Folder {
     pub(crate) fn write_csv(&self, name: &str, table: &TextTable) -> Result<()> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         for row in std::iter::once(&table.header).chain(&table.rows) {
-            writer.write_record(row.iter().map(|cell| as_text(cell))).map_err(Error::output)?;
+            writer
+                .write_record(row.iter().map(|cell| sidewire_data::spreadsheet_text(cell)))
+                .map_err(Error::output)?;
         }
         self.write(name, writer.into_inner().map_err(Error::output)?)
     }

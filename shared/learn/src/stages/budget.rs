@@ -1,10 +1,11 @@
-//! The networks that fit in `--edge-size`. A size is that of the whole `edge.onnx`.
+//! The networks that fit in `--edge-size`. A size is that of one sensor's whole `edge.onnx`.
 
 use super::{
     link::Coding,
     study::{Stream, Study},
 };
 use crate::{
+    data::SensorData,
     error::{Error, Result},
     extractors::{Shape, Tower},
 };
@@ -22,19 +23,26 @@ const FREEZING_AN_OUTPUT: usize = 8;
 const FREEZING: usize = 512;
 
 /// The size does not depend on the values of the weights.
-fn size(study: &Study, shape: Shape, coding: Coding) -> Result<usize> {
+fn size(study: &Study, sensor: usize, shape: Shape, coding: Coding) -> Result<usize> {
     let rng = &mut study.rng(Stream::Design);
-    let f = Tower::new(rng, &[&study.x], study.train(), shape, coding.outputs())?;
-    let network = study.edge_network(f.export()?.then(coding.export())).with_byte_weights();
-    let unfrozen = study.x.images.len() * (FREEZING + FREEZING_AN_OUTPUT * shape.summary);
-    Ok(study.edge_graph(&network).len() + unfrozen)
+    let f = Tower::new(rng, &[&study.sensors[sensor]], study.train(), shape, coding.outputs())?;
+    let network = study.edge_network(sensor, f.export()?.then(coding.export())).with_byte_weights();
+    let unfrozen =
+        study.sensors[sensor].images.len() * (FREEZING + FREEZING_AN_OUTPUT * shape.summary);
+    Ok(study.edge_graph(sensor, &network).len() + unfrozen)
 }
 
 /// The last of `shapes`, which grow, that takes at most `most` bytes.
-fn largest(study: &Study, shapes: &[Shape], coding: Coding, most: usize) -> Result<Option<Shape>> {
+fn largest(
+    study: &Study,
+    sensor: usize,
+    shapes: &[Shape],
+    coding: Coding,
+    most: usize,
+) -> Result<Option<Shape>> {
     let mut failure = None;
     let fitting = shapes.partition_point(|&shape| {
-        size(study, shape, coding)
+        size(study, sensor, shape, coding)
             .map_err(|error| failure = Some(error))
             .is_ok_and(|size| size <= most)
     });
@@ -53,39 +61,47 @@ fn with_filters(shape: Shape, filters: usize) -> Shape {
 fn too_small(most: usize, why: &str) -> Error {
     Error::Setting(format!(
         "--edge-size is {most} bytes, but {why}, with the front end of these columns. Raise it, or \
-         leave columns out of --x"
+         leave columns out"
     ))
 }
 
 /// Fails, before anything is trained, if no f fits. `coding` is the one with the most outputs.
 pub(crate) fn check(study: &Study, coding: Coding) -> Result<()> {
     let Some(most) = study.edge_size else { return Ok(()) };
-    let least = size(study, with_filters(study.regularisation.shape, FEWEST_FILTERS), coding)?;
-    if least > most {
-        return Err(too_small(most, &format!("the smallest f takes {least}")));
+    let smallest = with_filters(study.regularisation.shape, FEWEST_FILTERS);
+    for (sensor, SensorData { name, .. }) in study.data.sensors.iter().enumerate() {
+        let least = size(study, sensor, smallest, coding)?;
+        if least > most {
+            let whose = name.as_ref().map(|name| format!(" of {name:?}")).unwrap_or_default();
+            return Err(too_small(most, &format!("the smallest f{whose} takes {least}")));
+        }
     }
     Ok(())
 }
 
 /// The shape of X's convolutions, if those of full size do not fit.
-pub(super) fn smaller_convolutions(study: &Study, coding: Coding) -> Result<Option<Shape>> {
-    let Some(most) = study.edge_size.filter(|_| !study.x.images.is_empty()) else {
+pub(super) fn smaller_convolutions(
+    study: &Study,
+    sensor: usize,
+    coding: Coding,
+) -> Result<Option<Shape>> {
+    let Some(most) = study.edge_size.filter(|_| !study.sensors[sensor].images.is_empty()) else {
         return Ok(None);
     };
     let full = study.regularisation.shape;
     let shapes: Vec<Shape> =
         (FEWEST_FILTERS..=full.filters).map(|filters| with_filters(full, filters)).collect();
     let share = ((1.0 - LEFT_BY_CONVOLUTIONS) * most as f64) as usize;
-    let shape = largest(study, &shapes, coding, share)?.unwrap_or(shapes[0]);
+    let shape = largest(study, sensor, &shapes, coding, share)?.unwrap_or(shapes[0]);
     Ok((shape.filters < full.filters).then_some(shape))
 }
 
 /// The shapes of f that are worth a trial: the widest that fits with each number of bins, and a
 /// deeper one where there is room left. There is at least one.
-pub(super) fn shapes(study: &Study, coding: Coding) -> Result<Vec<Shape>> {
+pub(super) fn shapes(study: &Study, sensor: usize, coding: Coding) -> Result<Vec<Shape>> {
     let full = study.regularisation.shape;
     let Some(most) = study.edge_size else { return Ok(vec![full]) };
-    if size(study, full, coding)? <= most {
+    if size(study, sensor, full, coding)? <= most {
         return Ok(vec![full]);
     }
 
@@ -94,7 +110,7 @@ pub(super) fn shapes(study: &Study, coding: Coding) -> Result<Vec<Shape>> {
     let widest = |depth: usize, bins: usize| {
         let widths = (NARROWEST..=full.width).step_by(WIDTH_STEP);
         let shapes = widths.map(|width| with_width(Shape { depth, bins, ..full }, width));
-        largest(study, &shapes.collect::<Vec<_>>(), coding, most)
+        largest(study, sensor, &shapes.collect::<Vec<_>>(), coding, most)
     };
     let mut shapes = Vec::new();
     for bins in encodings {

@@ -17,7 +17,10 @@ use crate::{
 /// What a classifier reads.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Inputs {
+    /// Of every sensor.
     X,
+    /// The X of the sensor at this position.
+    Sensor(usize),
     Side,
     Both,
 }
@@ -25,9 +28,10 @@ pub(crate) enum Inputs {
 impl Inputs {
     fn views(self, study: &Study) -> Vec<&View> {
         match self {
-            Self::X => vec![&study.x],
+            Self::X => study.sensors.iter().collect(),
+            Self::Sensor(position) => vec![&study.sensors[position]],
             Self::Side => vec![&study.side],
-            Self::Both => vec![&study.x, &study.side],
+            Self::Both => study.views(),
         }
     }
 }
@@ -70,6 +74,10 @@ impl Classifier {
         let copy = self.duplicate()?;
         copy.fit(study, study.regularisation, stage, all, rng, None)?;
         Ok(copy)
+    }
+
+    pub(super) fn tower(&self) -> &Tower {
+        &self.tower
     }
 
     pub(super) fn duplicate(&self) -> Result<Self> {

@@ -5,6 +5,9 @@
 //! ```
 //!
 //! `layers/conditional.rs` has the score, in which the stretch is 1. It is taken through the quantiser.
+//!
+//! With several sensors, the features are nested across them too: every sensor's first, then every
+//! sensor's second, and so on. So a feature gains nothing by saying what another sensor has said.
 
 use candle_core::Tensor;
 use rayon::prelude::*;
@@ -23,14 +26,14 @@ use crate::{
     data::Rows,
     error::Result,
     export::{Layer, LinearHead},
-    extractors::{Batch, Shape, Tower, in_chunks},
+    extractors::{Batch, Shape, Tower, View, in_chunks},
     layers::{Dense, Pass, Rng, conditional_score, quantise, saturation, tensor, values},
     linear::{Matrix, correlations, matrix},
 };
 
-const FOR_A_RULE: Length = Length::new(160.0, 600..=6000);
-const FOR_A_START: Length = Length::new(40.0, 300..=1200);
-const LAST_STEPS: Length = Length::new(50.0, 100..=2000);
+pub(super) const FOR_A_RULE: Length = Length::new(160.0, 600..=6000).costing(20);
+pub(super) const FOR_A_START: Length = Length::new(40.0, 300..=1200).costing(20).or_short(0.25);
+pub(super) const LAST_STEPS: Length = Length::new(50.0, 100..=2000).costing(20);
 /// g's last layer has classes x k outputs. With thousands of classes, g is made narrow enough to
 /// keep that layer near this many weights.
 const MOST_OUTPUT_WEIGHTS: usize = 1 << 20;
@@ -50,9 +53,9 @@ pub(crate) enum Purpose {
 }
 
 pub(crate) struct ConditionalModes {
-    /// X to the k features, before tanh.
-    f: Tower,
-    /// S to k numbers for each class. Centred and times [`table_scale`], they are w(y|s) g(s, y).
+    /// For each sensor, its X to its k features, before tanh.
+    f: Vec<Tower>,
+    /// S to a number for each class and feature. Centred and times [`table_scale`], they are w(y|s) g(s, y).
     g: Tower,
     bits: Bits,
     purpose: Purpose,
@@ -67,6 +70,19 @@ fn table_scale(study: &Study) -> f64 {
     0.3 / (study.outputs() as f64).sqrt()
 }
 
+/// The features of all the sensors.
+fn feature_count(study: &Study) -> usize {
+    study.sensors.len() * study.settings.k
+}
+
+/// The sensors' features in the order of the nesting.
+fn interleave(sensors: &[Tensor]) -> candle_core::Result<Tensor> {
+    match sensors {
+        [only] => Ok(only.clone()),
+        _ => Tensor::stack(sensors, 2)?.flatten_from(1),
+    }
+}
+
 /// The weight of each prefix in the score. Any positive weights have the same maximum, and these
 /// spend the networks on short codes.
 fn prefix_weights(k: usize) -> Vec<f32> {
@@ -76,24 +92,33 @@ fn prefix_weights(k: usize) -> Vec<f32> {
 }
 
 impl ConditionalModes {
-    /// `shape` is f's.
+    /// `shapes` has that of each sensor's f. A lone sensor's may `start` from the hidden layers of a
+    /// classifier on X that has its shape.
     pub(crate) fn train(
         study: &Study,
         discriminator: &Classifier,
-        shape: Shape,
+        shapes: &[Shape],
+        start: Option<&Classifier>,
         bits: Bits,
         purpose: Purpose,
     ) -> Result<Self> {
         let rng = &mut study.rng(Stream::HScore);
-        let k = study.settings.k;
+        let k = feature_count(study);
         let table_width = study.outputs() * k;
         let side_shape = study
             .regularisation
             .shape
             .no_deeper_than(2)
             .no_wider_than((MOST_OUTPUT_WEIGHTS / table_width).max(NARROWEST));
+        let f = study.sensors.iter().zip(shapes).map(|(x, &shape)| {
+            let new = Tower::new(rng, &[x], study.train(), shape, study.settings.k)?;
+            match start {
+                Some(classifier) => classifier.tower().with_output(new.out),
+                None => Ok(new),
+            }
+        });
         let mut modes = Self {
-            f: Tower::new(rng, &[&study.x], study.train(), shape, k)?,
+            f: f.collect::<Result<_, _>>()?,
             g: Tower::new(rng, &[&study.side], study.train(), side_shape, table_width)?,
             bits,
             purpose,
@@ -103,7 +128,7 @@ impl ConditionalModes {
 
         let check = || Ok(-modes.moments(study, discriminator)?.nested_score(&prefix_weights(k)));
         let length = if purpose == Purpose::Rule { FOR_A_RULE } else { FOR_A_START };
-        let stage = study.stage("conditional H-score", length);
+        let stage = study.stage("conditional H-score", length.for_each_of(shapes.len()));
         modes.fit(study, discriminator, stage, study.train(), rng, Some(&check))?;
         modes.ranking = modes.moments(study, discriminator)?.rank();
         Ok(modes)
@@ -126,12 +151,14 @@ impl ConditionalModes {
         rng: &mut Rng,
         check: Option<Check<'_>>,
     ) -> Result<()> {
-        let prefixes = prefix_weights(study.settings.k);
+        let prefixes = prefix_weights(feature_count(study));
         let dropout = study.regularisation.dropout * DROPOUT_SHARE;
         let loss = |Step { size, rng, .. }: Step<'_>| {
             let drawn = rows.draw(size, rng);
-            let [x, side] = [&study.x, &study.side]
-                .map(|view| study.regularisation.disturb(view, view.batch(&drawn), rng));
+            let mut disturbed =
+                |view: &View| study.regularisation.disturb(view, view.batch(&drawn), rng);
+            let sensors: Vec<Batch> = study.sensors.iter().map(&mut disturbed).collect();
+            let side = disturbed(&study.side);
             // On its own training rows P(y|s) is too good, and would leave little to learn. On
             // disturbed rows it errs about as it will on new ones.
             let mut residuals = discriminator.residuals(study, &side, &drawn)?;
@@ -139,13 +166,20 @@ impl ConditionalModes {
                 number.keep_shift_of_mean(&mut residuals);
             }
 
-            let features = self.f.forward(&[&x], &mut Pass::Train { rng, dropout })?;
+            let features = self.features(&sensors, &mut Pass::Train { rng, dropout })?;
             let received = quantise(&features.tanh()?, self.bits, Some(rng))?;
             let table = self.table(study, &side, &mut Pass::Train { rng, dropout })?;
             let score = conditional_score(&received, &table, residuals, prefixes.clone())?;
             Ok((saturation(&features)? - score)?)
         };
-        stage.run(&[self.f.weights(), self.g.weights()].concat(), rng, loss, check).map(drop)
+        let weights: Vec<_> = self.f.iter().chain([&self.g]).flat_map(Tower::weights).collect();
+        stage.run(&weights, rng, loss, check).map(drop)
+    }
+
+    /// Before tanh. `sensors` holds the same rows of each.
+    fn features(&self, sensors: &[Batch], pass: &mut Pass<'_>) -> candle_core::Result<Tensor> {
+        let each = self.f.iter().zip(sensors).map(|(f, x)| f.forward(&[x], pass));
+        interleave(&each.collect::<Result<Vec<_>, _>>()?)
     }
 
     fn table(
@@ -159,7 +193,8 @@ impl ConditionalModes {
 
     /// The features of `rows` as the cloud receives them, in the order of training.
     fn received(&self, study: &Study, rows: &[usize]) -> candle_core::Result<Tensor> {
-        let features = self.f.forward(&[&study.x.batch(rows)], &mut Pass::Infer)?.tanh()?;
+        let sensors: Vec<Batch> = study.sensors.iter().map(|view| view.batch(rows)).collect();
+        let features = self.features(&sensors, &mut Pass::Infer)?.tanh()?;
         quantise(&features, self.bits, None)
     }
 
@@ -172,7 +207,7 @@ impl ConditionalModes {
     ) -> candle_core::Result<[Tensor; 2]> {
         let side = study.side.batch(rows);
         let table = self.table(study, &side, &mut Pass::Infer)?.detach();
-        let table = table.reshape((rows.len(), study.outputs(), study.settings.k))?;
+        let table = table.reshape((rows.len(), study.outputs(), feature_count(study)))?;
         let residuals = discriminator.residuals(study, &side, rows)?;
         Ok([
             table.broadcast_sub(&table.mean_keepdim(1)?)?,
@@ -183,7 +218,7 @@ impl ConditionalModes {
     /// On the held-out rows.
     fn moments(&self, study: &Study, discriminator: &Classifier) -> Result<Moments> {
         let Rows { indices, weights, .. } = &study.checked;
-        let k = study.settings.k;
+        let k = feature_count(study);
         let scale = study.outputs() as f64 / study.checked.total();
         // The first row of each part is the agreement, and the others are the overlap.
         let part = |(rows, weights): (&[usize], &[f64])| {
@@ -226,31 +261,39 @@ impl ConditionalModes {
             correlations: self.correlations(study, discriminator, &study.checked)?,
             training_sigmas: self.correlations(study, discriminator, &train)?,
             gains: self.ranking.iter().map(|ranked| ranked.gain).collect(),
+            owners: self.ranking.iter().map(|ranked| ranked.feature % self.f.len()).collect(),
         })
     }
 
-    /// The last axis of `weights`, which is k long, in the order of the code.
-    fn in_order(&self, weights: &Tensor) -> candle_core::Result<Tensor> {
-        let order = self.ranking.iter().map(|ranked| ranked.feature as u32);
-        let order = Tensor::from_iter(order, weights.device())?;
+    /// The last axis of `weights`, which has the k features of `sensor`, in the order of its code.
+    fn in_order(&self, sensor: usize, weights: &Tensor) -> candle_core::Result<Tensor> {
+        let sensors = self.f.len();
+        let own = self.ranking.iter().filter(|ranked| ranked.feature % sensors == sensor);
+        let order = Tensor::from_iter(
+            own.map(|ranked| (ranked.feature / sensors) as u32),
+            weights.device(),
+        )?;
         weights.contiguous()?.index_select(&order, weights.rank() - 1)
     }
 
-    /// A copy of f with its features in the order of the code, before tanh.
-    pub(crate) fn f(&self) -> Result<Tower> {
-        let Dense { weight, bias, .. } = &self.f.out;
-        Ok(self
-            .f
-            .with_output(Dense::from_parts(&self.in_order(weight)?, &self.in_order(bias)?)?)?)
+    /// A copy of the f of `sensor` with its features in the order of its code, before tanh.
+    pub(crate) fn f(&self, sensor: usize) -> Result<Tower> {
+        let Dense { weight, bias, .. } = &self.f[sensor].out;
+        let out =
+            Dense::from_parts(&self.in_order(sensor, weight)?, &self.in_order(sensor, bias)?)?;
+        Ok(self.f[sensor].with_output(out)?)
     }
+}
 
+/// The linear rule, which is for one sensor.
+impl ConditionalModes {
     /// A copy of g whose outputs are w(y|s) g(s, y) itself: centred, in order, and shrunk.
     fn deployed_g(&self, study: &Study) -> Result<Tower> {
         let k = study.settings.k;
         let scales = self.ranking.iter().map(|ranked| (ranked.shrink * table_scale(study)) as f32);
         let scales = tensor(scales.collect(), k)?;
         let fold = |weights: &Tensor| {
-            let table = self.in_order(&weights.reshape(((), study.outputs(), k))?)?;
+            let table = self.in_order(0, &weights.reshape(((), study.outputs(), k))?)?;
             let centred = table.broadcast_sub(&table.mean_keepdim(1)?)?;
             centred.broadcast_mul(&scales)?.reshape(weights.shape())
         };
@@ -264,7 +307,7 @@ impl ConditionalModes {
         let g = self.deployed_g(study)?;
         let mut losses = StretchLosses::new(study.settings.k);
         for (rows, weights) in indices.chunks(128).zip(weights.chunks(128)) {
-            let features = values(&self.in_order(&self.received(study, rows)?)?)?;
+            let features = values(&self.in_order(0, &self.received(study, rows)?)?)?;
             let table = g.infer(&[&study.side], rows)?;
             let prior = study.data.target.probabilities(discriminator.logits(study, rows)?);
             losses.add(&features, &table, &prior, &study.data.rows.labels_of(rows), weights);
@@ -275,7 +318,7 @@ impl ConditionalModes {
 
     pub(crate) fn halves(&self, study: &Study, discriminator: &Classifier) -> Result<Halves> {
         let k = study.settings.k;
-        let f = self.f()?;
+        let f = self.f(0)?;
         let head = LinearHead {
             scales: vec![1.0; k],
             means: vec![0.0; k],
@@ -285,9 +328,9 @@ impl ConditionalModes {
         let prior = discriminator.export()?.then(Layer::Softmax);
         let table = Layer::Branches(vec![prior, self.deployed_g(study)?.export()?]);
         let features =
-            |rows: &[usize]| Ok(f.infer(&[&study.x], rows)?.into_iter().map(f32::tanh).collect());
+            |rows: &[usize]| Ok(f.infer(&[study.x()], rows)?.into_iter().map(f32::tanh).collect());
         Ok(Halves {
-            edge: study.edge_network(f.export()?.then(Layer::Tanh)),
+            edges: vec![study.edge_network(0, f.export()?.then(Layer::Tanh))],
             side: study.side_graph(table.into(), head.table_width()),
             head: head.with_side(),
             code_head: code_head::train(study, self.bits, features)?,

@@ -26,28 +26,34 @@ const OWN_WEIGHT: f64 = 0.25;
 
 /// `coding` is the one that needs the largest f.
 pub(crate) fn train_and_freeze(study: &mut Study, coding: Coding, rng: &mut Rng) -> Result<()> {
-    if study.x.images.is_empty() && study.side.images.is_empty() {
+    if study.views().iter().all(|view| view.images.is_empty()) {
         return Ok(());
     }
     let full = train(study, study.regularisation.shape, None, rng)?;
-    let small =
-        budget::smaller_convolutions(study, coding)?.map(|Shape { filters, summary, .. }| {
-            tracing::info!("distilling convolutions of {filters} filters");
-            train(study, Shape { filters, summary, ..study.regularisation.shape }, Some(&full), rng)
-        });
+    let sensors = 0..study.sensors.len();
+    let limits = sensors.map(|sensor| budget::smaller_convolutions(study, sensor, coding));
+    let limits = limits.collect::<Result<Vec<_>>>()?;
+    let smallest = limits.iter().flatten().min_by_key(|shape| shape.filters);
+    let small = smallest.map(|&Shape { filters, summary, .. }| {
+        tracing::info!("distilling convolutions of {filters} filters");
+        train(study, Shape { filters, summary, ..study.regularisation.shape }, Some(&full), rng)
+    });
     let small = small.transpose()?;
     // The convolutions have done most of the work, and take most of the edge graph.
     let shape = &mut study.regularisation.shape;
-    if study.x.has_sounds() {
+    if study.sensors.iter().any(View::has_sounds) {
         *shape = Shape { width: shape.width / 2, ..shape.no_deeper_than(2) };
-    } else if !study.x.images.is_empty() {
+    } else if study.sensors.iter().any(|view| !view.images.is_empty()) {
         shape.width = shape.width * 2 / 3;
     }
 
     let every_row: Vec<usize> = (0..study.data.rows.count()).collect();
     let train = &study.data.split.train;
-    freeze(&mut study.x, small.as_ref().unwrap_or(&full), 0, &every_row, train)?;
-    freeze(&mut study.side, &full, 1, &every_row, train)
+    for (position, (view, limit)) in study.sensors.iter_mut().zip(limits).enumerate() {
+        let tower = limit.and(small.as_ref()).unwrap_or(&full);
+        freeze(view, tower, position, &every_row, train)?;
+    }
+    freeze(&mut study.side, &full, study.sensors.len(), &every_row, train)
 }
 
 /// Replaces the images of `view`, which `tower` reads at `position`, by their summaries.
@@ -70,7 +76,8 @@ fn freeze(
 
 /// Rows of X and of S, and what a network should give for them.
 struct Examples {
-    inputs: [Batch; 2],
+    /// For each of [`Study::views`].
+    inputs: Vec<Batch>,
     truth: Vec<f32>,
 }
 
@@ -78,7 +85,7 @@ impl Examples {
     fn draw(study: &Study, size: usize, rng: &mut Rng) -> Self {
         let drawn = study.train().draw(size, rng);
         Self {
-            inputs: [&study.x, &study.side].map(|view| view.batch(&drawn)),
+            inputs: study.views().iter().map(|view| view.batch(&drawn)).collect(),
             truth: study.data.truth(&drawn),
         }
     }
@@ -93,21 +100,38 @@ impl Examples {
         for (at, (own, other)) in self.truth.iter_mut().zip(&others.truth).enumerate() {
             *own += shares[at / outputs] * (other - *own);
         }
-        let [x, side] = self.inputs;
-        let [other_x, other_side] = &others.inputs;
-        Self { inputs: [x.towards(other_x, &shares), side.towards(other_side, &shares)], ..self }
+        let pairs = self.inputs.into_iter().zip(&others.inputs);
+        Self { inputs: pairs.map(|(own, other)| own.towards(other, &shares)).collect(), ..self }
     }
+}
+
+pub(super) fn stage(study: &Study) -> Stage {
+    let has_sounds = study.views().iter().any(|view| view.has_sounds());
+    let settings = Settings {
+        batch: (study.settings.batch / if has_sounds { 8 } else { 2 }).max(8),
+        learning_rate: 0.6 * study.settings.learning_rate,
+        ..study.settings.clone()
+    };
+    // A step takes as long as its images have numbers.
+    let numbers: usize =
+        study.views().iter().flat_map(|view| &view.images).map(|image| image.pixels.width).sum();
+    let length = if has_sounds {
+        FOR_SOUNDS.costing(numbers as u64 / 200)
+    } else {
+        FOR_PICTURES.costing(numbers as u64 / 2)
+    };
+    Stage::new("convolutions", length, study.train(), &settings).within(&study.progress)
 }
 
 /// With a `teacher`, the targets are halfway between its answers and the truth.
 fn train(study: &Study, shape: Shape, teacher: Option<&Tower>, rng: &mut Rng) -> Result<Tower> {
-    let views = [&study.x, &study.side];
-    let has_sounds = study.x.has_sounds() || study.side.has_sounds();
+    let views = study.views();
+    let has_sounds = views.iter().any(|view| view.has_sounds());
     let target = &study.data.target;
     let shape = Shape { depth: 1, ..shape };
     let tower = Tower::new(rng, &views, study.train(), shape, target.outputs())?;
     // Each image also has a classifier of its own, so that it is of use without the other.
-    let images = study.x.images.iter().chain(&study.side.images);
+    let images = views.iter().flat_map(|view| &view.images);
     let own_heads = images.map(|_| Dense::linear(rng, shape.summary, target.outputs()));
     let own_heads = own_heads.collect::<Result<Vec<_>, _>>()?;
 
@@ -119,17 +143,18 @@ fn train(study: &Study, shape: Shape, teacher: Option<&Tower>, rng: &mut Rng) ->
         if has_sounds {
             examples = examples.mixed(&Examples::draw(study, size, rng), rng);
         }
-        let Examples { inputs: [x, side], mut truth } = examples;
+        let Examples { inputs, mut truth } = examples;
+        let inputs: Vec<&Batch> = inputs.iter().collect();
         if let Some(teacher) = teacher {
             let answers =
-                target.probabilities(values(&teacher.forward(&[&x, &side], &mut Pass::Infer)?)?);
+                target.probabilities(values(&teacher.forward(&inputs, &mut Pass::Infer)?)?);
             truth
                 .iter_mut()
                 .zip(answers)
                 .for_each(|(truth, answer)| *truth = truth.midpoint(answer));
         }
         let pass = &mut Pass::Train { rng, dropout };
-        let parts = tower.extract(&[&x, &side], pass)?;
+        let parts = tower.extract(&inputs, pass)?;
 
         let mut loss = target.loss(&tower.combine(&parts, pass)?, truth.clone())?;
         for (image, head) in parts.iter().filter(|part| part.is_image).zip(&own_heads) {
@@ -141,16 +166,9 @@ fn train(study: &Study, shape: Shape, teacher: Option<&Tower>, rng: &mut Rng) ->
     let check =
         || Ok(study.calibrator.tempered_loss(&tower.infer(&views, &study.checked.indices)?));
 
-    let settings = Settings {
-        batch: (study.settings.batch / if has_sounds { 8 } else { 2 }).max(8),
-        learning_rate: 0.6 * study.settings.learning_rate,
-        ..study.settings.clone()
-    };
     let mut weights = tower.weights();
     weights.extend(own_heads.iter().flat_map(Dense::weights));
-    let length = if has_sounds { FOR_SOUNDS } else { FOR_PICTURES };
-    let stage = Stage::new("convolutions", length, study.train(), &settings);
     // Sets of sounds are often small, and their few held-out rows would stop the stage by chance.
-    stage.run(&weights, rng, loss, (!has_sounds).then_some(&check))?;
+    stage(study).run(&weights, rng, loss, (!has_sounds).then_some(&check))?;
     Ok(tower)
 }

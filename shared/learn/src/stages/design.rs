@@ -21,20 +21,19 @@ pub(crate) struct Design {
 impl Design {
     /// The coding is chosen first, with a shape that fits all of `codings`.
     pub(crate) fn choose(study: &Study, teacher: &Teacher, codings: &[Coding]) -> Result<Self> {
-        let shape = budget::shapes(study, Coding::largest(codings))?[0];
+        let shape = budget::shapes(study, 0, Coding::largest(codings))?[0];
         let with_each_coding = codings.iter().map(|&coding| Self { shape, coding });
-        let Self { coding, .. } = best(study, teacher, with_each_coding.collect())?;
+        let loss = |design: &Self| design.held_out_loss(study, teacher);
+        let Self { coding, .. } = least_loss(with_each_coding.collect(), loss)?;
 
-        let shapes = budget::shapes(study, coding)?;
-        best(study, teacher, shapes.into_iter().map(|shape| Self { shape, coding }).collect())
+        let shapes = budget::shapes(study, 0, coding)?;
+        least_loss(shapes.into_iter().map(|shape| Self { shape, coding }).collect(), loss)
     }
 
     fn held_out_loss(self, study: &Study, teacher: &Teacher) -> Result<f64> {
         let rng = &mut study.rng(Stream::Design);
-        let f = Tower::new(rng, &[&study.x], study.train(), self.shape, self.coding.k)?;
-        let loss = Student::new(study, f, self.coding, rng)?.try_out(study, teacher, rng)?;
-        tracing::info!("{self}: {loss:.4}");
-        Ok(loss)
+        let f = Tower::new(rng, &[study.x()], study.train(), self.shape, self.coding.k)?;
+        Student::new(study, f, self.coding, rng)?.try_out(study, teacher, rng)
     }
 }
 
@@ -49,20 +48,23 @@ impl std::fmt::Display for Design {
     }
 }
 
-/// There is at least one of `designs`.
-fn best(study: &Study, teacher: &Teacher, designs: Vec<Design>) -> Result<Design> {
-    let mut best = designs[0];
-    if designs.len() == 1 {
-        return Ok(best);
-    }
-    let mut least_loss = f64::INFINITY;
-    for design in designs {
-        let loss = design.held_out_loss(study, teacher)?;
-        if loss < least_loss {
-            best = design;
-            least_loss = loss;
+/// The first of `designs` with the least loss. There is at least one, and a lone one is not tried.
+pub(super) fn least_loss<D: std::fmt::Display>(
+    mut designs: Vec<D>,
+    loss: impl Fn(&D) -> Result<f64>,
+) -> Result<D> {
+    let mut best = 0;
+    if designs.len() > 1 {
+        let mut least = f64::INFINITY;
+        for (position, design) in designs.iter().enumerate() {
+            let loss = loss(design)?;
+            tracing::info!("{design}: {loss:.4}");
+            if loss < least {
+                best = position;
+                least = loss;
+            }
         }
+        tracing::info!("chose {}", designs[best]);
     }
-    tracing::info!("chose {best}");
-    Ok(best)
+    Ok(designs.swap_remove(best))
 }

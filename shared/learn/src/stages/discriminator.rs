@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{error::Result, layers::Rng};
 
-const LENGTH: Length = Length::new(80.0, 300..=2500);
-const LAST_STEPS: Length = Length::new(20.0, 100..=600);
+pub(super) const LENGTH: Length = Length::new(80.0, 300..=2500).costing(5).or_short(0.4);
+pub(super) const LAST_STEPS: Length = Length::new(20.0, 100..=600).costing(5).or_short(0.4);
 
 pub(crate) fn train(study: &Study, rng: &mut Rng) -> Result<Trained<Classifier>> {
     let stage = study.stage("P(Y|S)", LENGTH);

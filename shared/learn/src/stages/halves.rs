@@ -1,22 +1,23 @@
 //! From trained graphs to a bundle.
 
 use sidewire_model::{
-    Bits, Bundle, Description, Details, Graphs, Numeric, Quantiser, Schema, Scores,
-    TrainingObjective,
+    Bits, Bundle, CloudGraphs, Description, Details, Quantiser, Schema, Scores, Sensor,
+    SensorFiles, TrainingObjective,
 };
 
 use super::study::Study;
 use crate::{
+    data::SensorData,
     error::Result,
-    evaluate::{Deployed, Figures},
+    evaluate::Deployed,
     export::{Network, Port},
     extractors::Extractor,
-    target::Number,
 };
 
-/// The device's layers, and the other graphs of [`Graphs`].
+/// The devices' layers, and the graphs of [`CloudGraphs`].
 pub(crate) struct Halves {
-    pub(super) edge: Network,
+    /// For each sensor.
+    pub(super) edges: Vec<Network>,
     pub(super) side: Vec<u8>,
     pub(super) head: Vec<u8>,
     pub(super) code_head: Vec<u8>,
@@ -33,6 +34,8 @@ pub(crate) struct Spectrum {
     pub(super) training_sigmas: Vec<f64>,
     /// On held-out rows. Only the conditional score has them.
     pub(super) gains: Vec<f64>,
+    /// For each gain, the position of the sensor whose feature it is.
+    pub(super) owners: Vec<usize>,
 }
 
 /// What a manifest says of the training.
@@ -42,14 +45,14 @@ pub(crate) struct Summary {
 }
 
 impl Study {
-    /// From a raw row of X to the features, where `f` follows the front of X.
-    pub(super) fn edge_network(&self, f: Network) -> Network {
-        self.data.x.network.clone().then(self.x.front()).then(f)
+    /// From a raw row of a sensor's X to its features, where `f` follows the front of that X.
+    pub(super) fn edge_network(&self, sensor: usize, f: Network) -> Network {
+        self.data.sensors[sensor].x.network.clone().then(self.sensors[sensor].front()).then(f)
     }
 
-    /// `edge.onnx`.
-    pub(super) fn edge_graph(&self, network: &Network) -> Vec<u8> {
-        let input = Port { name: "x", width: self.data.x.raw.width() };
+    /// A sensor's `edge.onnx`.
+    pub(super) fn edge_graph(&self, sensor: usize, network: &Network) -> Vec<u8> {
+        let input = Port { name: "x", width: self.data.sensors[sensor].x.raw.width() };
         network.to_onnx(input, Port { name: "features", width: self.settings.k })
     }
 
@@ -69,15 +72,37 @@ impl Study {
 }
 
 impl Halves {
-    fn graphs(self, study: &Study) -> Graphs {
-        let Self { edge, side, head, code_head, .. } = self;
-        Graphs { edge: study.edge_graph(&edge), side, head, code_head }
+    fn bundle(self, study: &Study, description: Description, details: Details) -> Result<Bundle> {
+        let Self { edges, side, head, code_head, .. } = self;
+        let devices = edges.iter().enumerate().map(|(sensor, network)| {
+            Ok(SensorFiles { edge: study.edge_graph(sensor, network), layers: network.stored()? })
+        });
+        let cloud = CloudGraphs { side, head, code_head };
+        Ok(Bundle::of_sensors(description, details, devices.collect::<Result<_>>()?, cloud)?)
     }
 }
 
 fn extractor_names(schema: &Schema, has_backbone: bool) -> Vec<String> {
     let extractors = Extractor::of_fields(schema, has_backbone);
     extractors.into_iter().map(|extractor| extractor.name().to_owned()).collect()
+}
+
+/// A named sensor is listed. The only one is the description's X.
+fn describe_sensor(data: &SensorData, description: &mut Description, details: &mut Details) {
+    let max_gap_ms = data.max_gap.map(|gap| gap.as_millis() as u64);
+    let extractors = extractor_names(&data.x.raw, data.has_backbone);
+    let Some(name) = &data.name else {
+        description.x = data.x.raw.clone();
+        description.window = data.window;
+        details.max_gap_ms = max_gap_ms;
+        details.x_extractors = extractors;
+        return;
+    };
+    let mut sensor = Sensor::new(name.clone(), data.x.raw.clone());
+    sensor.window = data.window;
+    sensor.max_gap_ms = max_gap_ms;
+    sensor.x_extractors = extractors;
+    details.sensors.push(sensor);
 }
 
 impl Summary {
@@ -90,9 +115,9 @@ impl Summary {
         let data = &study.data;
         let mut description = Description {
             objective: objective.rule(),
-            x: data.x.raw.clone(),
+            x: Schema::default(),
             side: data.side.raw.clone(),
-            window: data.window,
+            window: None,
             label: data.target.column.clone(),
             labels: data.target.labels.clone(),
             quantiser: Quantiser { k: study.settings.k, bits: validated.bits },
@@ -105,31 +130,18 @@ impl Summary {
         details.objective = Some(objective);
         details.code_bits = study.code_bits;
         details.held_out = Some(data.split.description.clone());
-        details.max_gap_ms = data.max_gap.map(|gap| gap.as_millis() as u64);
         details.side_window.clone_from(&data.side_window);
         details.window_key.clone_from(&data.window_key);
-        details.x_extractors = extractor_names(&data.x.raw, study.has_backbone);
         details.side_extractors = extractor_names(&data.side.raw, false);
+        for sensor in &data.sensors {
+            describe_sensor(sensor, &mut description, &mut details);
+        }
 
-        let bundle = Bundle::new(description.clone(), validated.graphs(study))?;
+        let bundle = validated.bundle(study, description.clone(), details.clone())?;
         let held_out = data.held_out_records.labelled();
         let mut deployed = Deployed::new(&bundle, &data.target, held_out, &study.runtime)?;
-        let tails = deployed.calibrate_intervals()?;
-        match deployed.figures()? {
-            Figures::Classes { scores, chance } => {
-                description.validation = scores;
-                details.chance = chance;
-            }
-            Figures::Number(errors) => {
-                description.validation.samples = errors.samples;
-                details.numeric = data.target.number.as_ref().map(|Number { field, knots }| {
-                    let mut numeric = Numeric::new(field.clone(), knots.clone());
-                    numeric.tails = tails;
-                    numeric.validation = errors;
-                    numeric
-                });
-            }
-        }
+        deployed.describe(&mut description, &mut details)?;
+        details.splits = deployed.best_splits()?;
         Ok(Self { description, details })
     }
 
@@ -142,7 +154,14 @@ impl Summary {
         self.description.correlations.clone_from(&spectrum.correlations);
         self.description.training_sigmas.clone_from(&spectrum.training_sigmas);
         self.details.gains.clone_from(&spectrum.gains);
-        let layers = finished.edge.stored()?;
-        Ok(Bundle::with_layers(self.description, self.details, finished.graphs(study), layers)?)
+        for (position, sensor) in self.details.sensors.iter_mut().enumerate() {
+            let own = spectrum
+                .gains
+                .iter()
+                .zip(&spectrum.owners)
+                .filter(|(_, owner)| **owner == position);
+            sensor.gains = own.map(|(&gain, _)| gain).collect();
+        }
+        finished.bundle(study, self.description, self.details)
     }
 }

@@ -1,10 +1,13 @@
 //! What every stage reads.
 
+use std::sync::Arc;
+
 use rand::SeedableRng;
 use sidewire_model::Runtime;
 
 use super::{
     descent::{Length, Stage},
+    progress::Progress,
     regularisation::Regularisation,
 };
 use crate::{
@@ -56,7 +59,8 @@ impl<T> Trained<T> {
 pub(crate) struct Study {
     pub(crate) settings: Settings,
     pub(crate) data: Dataset,
-    pub(crate) x: View,
+    /// X, for each sensor. There is at least one.
+    pub(crate) sensors: Vec<View>,
     pub(crate) side: View,
     pub(crate) regularisation: Regularisation,
     /// The held-out rows that stages look at.
@@ -67,10 +71,12 @@ pub(crate) struct Study {
     pub(crate) code_bits: Option<usize>,
     /// The most bytes that `edge.onnx` may take.
     pub(crate) edge_size: Option<usize>,
-    pub(crate) has_backbone: bool,
     /// A backbone can be slow under tract. Without one, tract keeps a seed's bundle the same
     /// everywhere.
     pub(crate) runtime: Runtime,
+    /// Whether stages take about half of their steps.
+    pub(crate) is_short: bool,
+    pub(crate) progress: Arc<Progress>,
 }
 
 impl Study {
@@ -80,43 +86,61 @@ impl Study {
         settings: &Settings,
         pretrained: Option<Pretrained<'_>>,
     ) -> Result<Self> {
-        let of_x = Front {
-            schema: &data.x.condensed,
-            values: &data.rows.x,
-            train: &data.split.train,
-            labels: Some(&data.rows.truth.labels),
-            trends: if data.target.number.is_some() { Trends::MayReplace } else { Trends::Unused },
-            pretrained,
-        };
+        let trends = if data.target.number.is_some() { Trends::MayReplace } else { Trends::Unused };
         let of_side = Front {
             schema: &data.side.condensed,
             values: &data.rows.side,
-            trends: match of_x.trends {
+            train: &data.split.train,
+            labels: Some(&data.rows.truth.labels),
+            trends: match trends {
                 Trends::Unused if data.side_window.is_some() => Trends::MayJoin,
                 trends => trends,
             },
             pretrained: None,
-            ..of_x
         };
+        let sensors = data.sensors.iter().zip(&data.rows.x).map(|(sensor, values)| {
+            let pretrained = pretrained.filter(|_| sensor.has_backbone);
+            Front { schema: &sensor.x.condensed, values, trends, pretrained, ..of_side }.view()
+        });
         let most_checked = CHECKED_ROWS.min(CHECKED_PROBABILITIES / data.target.outputs());
         let checked = data.split.held_out.thinned(most_checked);
         Ok(Self {
             settings: settings.clone(),
-            x: of_x.view()?,
+            sensors: sensors.collect::<Result<_>>()?,
             side: of_side.view()?,
             regularisation: Regularisation::plain(settings),
             calibrator: data.calibrator(&checked),
             checked,
+            progress: Progress::new(),
+            is_short: false,
             code_bits: None,
             edge_size: None,
-            has_backbone: pretrained.is_some(),
             runtime: pretrained.map_or(Runtime::TRACT, |pretrained| pretrained.runtime.clone()),
             data,
         })
     }
 
+    /// X, for the stages that know of one sensor only.
+    pub(crate) fn x(&self) -> &View {
+        &self.sensors[0]
+    }
+
+    /// Each sensor's X, and then S.
+    pub(crate) fn views(&self) -> Vec<&View> {
+        self.sensors.iter().chain([&self.side]).collect()
+    }
+
     pub(crate) fn train(&self) -> &Rows {
         &self.data.split.train
+    }
+
+    /// ln P(y), which every classifier's logits hold once.
+    pub(crate) fn log_shares(&self) -> Vec<f32> {
+        let mut counts = vec![1.0; self.outputs()];
+        for (row, weight) in self.train().iter() {
+            counts[self.data.rows.truth.labels[row] as usize] += weight;
+        }
+        counts.into_iter().map(|count: f64| (count / self.train().total()).ln() as f32).collect()
     }
 
     /// The numbers that a classifier gives for a row.
@@ -129,7 +153,8 @@ impl Study {
     }
 
     pub(crate) fn stage(&self, name: &'static str, length: Length) -> Stage {
-        Stage::new(name, length, self.train(), &self.settings)
+        let new = if self.is_short { Stage::short } else { Stage::new };
+        new(name, length, self.train(), &self.settings).within(&self.progress)
     }
 
     /// `validated`, and what `last_steps` makes of it on all rows, if the split allows that.

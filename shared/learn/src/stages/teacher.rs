@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{error::Result, extractors::Batch, target::mix};
 
-const JOINT: Length = Length::new(150.0, 400..=5000);
-const JOINT_LAST_STEPS: Length = Length::new(40.0, 100..=1500);
-const X_ONLY: Length = Length::new(80.0, 300..=2000);
-const X_ONLY_LAST_STEPS: Length = Length::new(40.0, 100..=400);
+pub(super) const JOINT: Length = Length::new(150.0, 400..=5000).or_short(0.45);
+pub(super) const JOINT_LAST_STEPS: Length = Length::new(40.0, 100..=1500).or_short(0.4);
+pub(super) const X_ONLY: Length = Length::new(80.0, 300..=2000).or_short(0.4);
+pub(super) const X_ONLY_LAST_STEPS: Length = Length::new(40.0, 100..=400).or_short(0.4);
 
 pub(crate) struct Teacher {
     joint: Classifier,
-    x_only: Classifier,
+    pub(crate) x_only: Classifier,
     side_only: Classifier,
     /// Of the three classifiers' raw logits, in the order above.
     weights: [f32; 3],

@@ -7,9 +7,13 @@ use super::{
     regularisation::Regularisation,
     study::Study,
 };
-use crate::{error::Result, extractors::Shape, layers::Rng};
+use crate::{
+    error::Result,
+    extractors::{Shape, View},
+    layers::Rng,
+};
 
-const TRIAL: Length = Length::new(50.0, 200..=1500);
+pub(super) const TRIAL: Length = Length::new(50.0, 200..=1500).costing(6).or_short(0.4);
 /// A short trial understates what noise gains over a long run, by about this share of the loss.
 /// That holds for classes. A number gains nothing more: noise pulls its estimates towards the mean.
 const BENEFIT_OF_NOISE: f64 = 0.02;
@@ -54,7 +58,7 @@ impl Search<'_> {
 /// Sets whatever the settings leave open.
 pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> {
     learn_variation(study);
-    let views = [&study.x, &study.side];
+    let views = study.views();
     if views.iter().all(|view| view.dense.values.iter().all(|&value| value == 0.0)) {
         return Ok(());
     }
@@ -70,8 +74,9 @@ pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> 
             switch_windows(study);
         }
     }
-    study.x.alternative = None;
-    study.side.alternative = None;
+    for view in study.sensors.iter_mut().chain([&mut study.side]) {
+        view.alternative = None;
+    }
 
     let Regularisation { noise, variation, shape, .. } = best;
     tracing::info!("chose noise {noise}, variation {variation} and {} bins", shape.bins);
@@ -80,19 +85,19 @@ pub(crate) fn choose_regularisation(study: &mut Study, rng: &Rng) -> Result<()> 
 }
 
 fn learn_variation(study: &mut Study) {
-    for view in [&mut study.x, &mut study.side] {
+    for view in study.sensors.iter_mut().chain([&mut study.side]) {
         view.learn_variation(&study.data.split.train, &study.data.rows.truth.labels);
     }
 }
 
 fn switch_windows(study: &mut Study) {
-    study.x.switch();
-    study.side.switch();
+    study.sensors.iter_mut().chain([&mut study.side]).for_each(View::switch);
     learn_variation(study);
 }
 
 fn search<'a>(study: &'a Study, rng: &'a Rng) -> Result<Search<'a>> {
-    let Study { x, side, settings, .. } = study;
+    let settings = &study.settings;
+    let numbers: usize = study.views().iter().map(|view| view.numbers).sum();
     let mut search = Search { study, rng, best: study.regularisation, loss: f64::INFINITY };
     search.attempt_noise(settings.noise.unwrap_or(0.1))?;
     if settings.variation.is_none() {
@@ -102,7 +107,7 @@ fn search<'a>(study: &'a Study, rng: &'a Rng) -> Result<Search<'a>> {
         let likes_noise = search.attempt_noise(0.3)?;
         search.attempt_noise(if likes_noise { 0.7 } else { 0.03 })?;
     }
-    if settings.bins.is_none() && (1..=MOST_ENCODED_NUMBERS).contains(&(x.numbers + side.numbers)) {
+    if settings.bins.is_none() && (1..=MOST_ENCODED_NUMBERS).contains(&numbers) {
         let shape = Shape { bins: 12, ..search.best.shape };
         search.attempt(Regularisation { shape, ..search.best })?;
     }

@@ -10,6 +10,8 @@ pub(super) struct Advice<'a> {
     pub(super) text: String,
     /// The rung that it is about.
     pub(super) chosen: &'a Mean<'a>,
+    /// The fewest bits that are about as good.
+    pub(super) shortest: &'a Mean<'a>,
 }
 
 /// Advises on the first method among `means`.
@@ -30,6 +32,9 @@ pub(super) fn recommend<'a>(means: &'a [Mean<'a>]) -> Advice<'a> {
         a.point().bytes.cmp(&b.point().bytes).then(b.validation().total_cmp(&a.validation()))
     });
     let chosen = chosen.unwrap_or(&means[0]);
+    let shortest =
+        ours().filter(|mean| mean.validation() >= enough).min_by_key(|mean| mean.point().code_bits);
+    let shortest = shortest.filter(|mean| mean.point().code_bits < chosen.point().code_bits);
 
     let best = raw.map_or(top, |raw| raw.validation().max(top));
     let is_as_good = |mean: &&Mean<'_>| best - mean.validation() <= margin / 2.0;
@@ -43,12 +48,7 @@ pub(super) fn recommend<'a>(means: &'a [Mean<'a>]) -> Advice<'a> {
     } else {
         let best = ours().chain(raw).map(Mean::score).fold(f64::MIN, f64::max);
         let mut text = what_it_reaches(chosen, side_only.map(Mean::score), best);
-        let shortest = ours()
-            .filter(|mean| mean.validation() >= enough)
-            .min_by_key(|mean| mean.point().code_bits);
-        if let Some(shortest) =
-            shortest.filter(|mean| mean.point().code_bits < chosen.point().code_bits)
-        {
+        if let Some(shortest) = shortest {
             let length = shortest.point().code_bits;
             text += &format!(
                 " The shortest code that is about as good reaches {}: train it with --code-bits {length}.",
@@ -79,7 +79,7 @@ pub(super) fn recommend<'a>(means: &'a [Mean<'a>]) -> Advice<'a> {
             words(rival)
         );
     }
-    Advice { text, chosen }
+    Advice { text, chosen, shortest: shortest.unwrap_or(chosen) }
 }
 
 /// `floor` is the score of S alone, and `best` the most that any upload reaches.

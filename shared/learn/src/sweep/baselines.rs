@@ -79,10 +79,15 @@ pub(super) struct Baselines {
 
 fn train(study: &Study, inputs: Inputs, name: &'static str) -> Result<Answers> {
     let rng = &mut study.rng(Stream::Baseline);
-    let stage = study.stage(name, Student::LENGTH);
+    let stage = study.stage(name, Student::LENGTH.costing(10));
     let validated = Classifier::train(study, inputs, study.regularisation, stage, rng)?;
     let trained = study.finish(validated, |validated, all| {
-        validated.finished(study, study.stage(name, Student::LAST_STEPS).gentle(), all, rng)
+        validated.finished(
+            study,
+            study.stage(name, Student::LAST_STEPS.costing(10)).gentle(),
+            all,
+            rng,
+        )
     })?;
     Answers::of(study, &trained)
 }
@@ -172,7 +177,7 @@ impl Baselines {
     /// The device sends its `entries` likeliest labels, each with its probability.
     pub(super) fn posterior(&self, study: &Study, entries: usize) -> Result<Answers> {
         let entry = Entry::for_classes(study.outputs());
-        let shares = log_shares(study, study.train());
+        let shares = study.log_shares();
         let likelihoods = self.x_only(study)?.map(|logits| {
             let posteriors = study.data.target.posteriors(logits.to_vec());
             let received =
@@ -190,14 +195,6 @@ pub(super) fn label_bits(study: &Study) -> usize {
         Some(_) => 8,
         None => study.outputs().next_power_of_two().ilog2() as usize,
     }
-}
-
-/// ln P(y), which P(y|x) and P(y|s) would otherwise both count.
-fn log_shares(study: &Study, rows: &Rows) -> Vec<f32> {
-    let mut counts = vec![1.0; study.outputs()];
-    rows.iter()
-        .for_each(|(row, weight)| counts[study.data.rows.truth.labels[row] as usize] += weight);
-    counts.into_iter().map(|count: f64| (count / rows.total()).ln() as f32).collect()
 }
 
 /// A label and its probability, in whole bytes.

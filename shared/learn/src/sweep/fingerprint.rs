@@ -29,11 +29,12 @@ pub(super) fn of_trials(program: u64, data: &Dataset, settings: &Settings) -> Re
     program.hash(&mut hasher);
     format!("{settings:?}").hash(&mut hasher);
     settings.backbone.as_deref().map(hash_file).transpose()?.hash(&mut hasher);
-    let schemas = serde_json::to_string(&[&data.x.raw, &data.side.raw]).map_err(Error::output)?;
+    let sensors = Vec::from_iter(data.sensors.iter().map(|sensor| (&sensor.name, &sensor.x.raw)));
+    let schemas = serde_json::to_string(&(sensors, &data.side.raw)).map_err(Error::output)?;
     (schemas, data.target.labels.values(), &data.rows.truth.labels).hash(&mut hasher);
     data.rows.truth.values.iter().for_each(|value| hasher.write_u64(value.to_bits()));
 
-    for value in data.rows.x.iter().chain(&data.rows.side) {
+    for value in data.rows.x.iter().flatten().chain(&data.rows.side) {
         hasher.write_u32(value.to_bits());
     }
     data.split.all.is_some().hash(&mut hasher);

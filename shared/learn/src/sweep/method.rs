@@ -45,6 +45,11 @@ impl SweepMethod {
         self <= Self::Pca
     }
 
+    /// Whether it has a form for several sensors.
+    pub(super) fn suits_sensors(self) -> bool {
+        matches!(self, Self::Refined | Self::Raw | Self::SideOnly)
+    }
+
     /// Whether it comes in several sizes.
     pub(super) fn has_rungs(self) -> bool {
         self <= Self::Posterior

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use sidewire_data::Table;
-use sidewire_model::{Bits, Bundle, Runtime};
+use sidewire_model::{Bits, Runtime};
 
 use crate::{
     data::{Dataset, Task},
     error::{Error, Result},
     extractors::Pretrained,
     pipeline::{Pipeline, open_backbone},
-    report::{Folder, Report, TextTable},
+    report::{Folder, Report, Section, TextTable},
     settings::{Recipe, Settings},
     target::Measure,
 };
@@ -19,18 +19,23 @@ use crate::{
 mod advice;
 mod baselines;
 mod fingerprint;
+mod glimpse;
+mod link;
 mod method;
+mod payoff;
 mod raw_size;
 mod report;
 mod results;
 mod tables;
 mod trials;
 
+pub use glimpse::{Glimpse, Rival, train_beside_x_alone};
+pub use link::{Link, LinkUse};
 pub use method::{Method, SweepMethod};
 use report::Across;
 pub use results::Meter;
 use results::{Mean, Trial};
-use trials::Trials;
+use trials::{Trials, planned_work};
 
 /// The directory of finished trials, which also marks `--out` as a sweep's.
 const TRIALS: &str = "trials";
@@ -51,6 +56,8 @@ pub struct Sweep {
     pub seeds: Vec<u64>,
     /// The rungs to report. None means all.
     pub ks: Vec<usize>,
+    /// With it, the sweep also says what a day on that link costs.
+    pub link: Option<LinkUse>,
 }
 
 /// What a sweep found, in short.
@@ -77,12 +84,14 @@ impl Sweep {
     pub fn new(recipe: Recipe) -> Self {
         let mut methods = SweepMethod::value_variants().to_vec();
         methods.retain(|&method| !recipe.is_numeric || method != SweepMethod::Posterior);
+        methods.retain(|method| recipe.sensors.is_empty() || method.suits_sensors());
         Self {
             methods,
             bits: vec![recipe.settings.bits],
             starts_at_one_bit: true,
             seeds: vec![recipe.settings.seed],
             ks: Vec::new(),
+            link: None,
             recipe,
         }
     }
@@ -115,7 +124,7 @@ impl Sweep {
                 !point.method.sends_features() || self.ks.is_empty() || self.ks.contains(&point.k)
             });
         }
-        write(&workplace, &trials, meter)
+        write(&workplace, &trials, meter, self.link)
     }
 
     fn check(&self) -> Result<()> {
@@ -128,9 +137,20 @@ impl Sweep {
             let cause = "the method `posterior` is for classes. For a number, `label` is the device's own estimate";
             return Err(Error::Setting(cause.into()));
         }
+        let unsuited = self.methods.iter().find(|method| !method.suits_sensors());
+        if let Some(method) = unsuited.filter(|_| !self.recipe.sensors.is_empty()) {
+            let cause = format!(
+                "the method `{}` is for one sensor. With --sensor, use refined, raw and side_only",
+                method.name()
+            );
+            return Err(Error::Setting(cause));
+        }
         if self.recipe.code_bits.is_some() || self.recipe.edge_size.is_some() {
             let cause = "code-bits and edge-size are settings of `train`. A sweep covers every rung, at full size";
             return Err(Error::Setting(cause.into()));
+        }
+        if self.link.is_some_and(|link| link.period.as_millis() == 0) {
+            return Err(Error::Setting("--period must be at least 1ms".into()));
         }
         if self.methods.is_empty() || self.bits.is_empty() || self.seeds.is_empty() {
             return Err(Error::Setting("a sweep needs a method, a bit width and a seed".into()));
@@ -154,7 +174,11 @@ impl Sweep {
             return Ok(all);
         }
         tracing::info!("seed {seed}: preparing");
-        let trials = Trials::new(Pipeline::new(data, &recipe, pretrained)?);
+        let open: Vec<SweepMethod> =
+            wanted.iter().filter(|one| kept(&one.name).is_none()).map(|one| one.method).collect();
+        let trials = Trials::new(Pipeline::new(data, &recipe, pretrained, |study| {
+            planned_work(study, &open)
+        })?);
         let run = |Wanted { method, bits, name }| {
             if let Some(trial) = kept(&name) {
                 tracing::info!("{name}: kept from an earlier run");
@@ -204,7 +228,12 @@ struct Wanted {
     name: String,
 }
 
-fn write(workplace: &Workplace<'_>, trials: &[Trial], meter: Meter<'_>) -> Result<Summary> {
+fn write(
+    workplace: &Workplace<'_>,
+    trials: &[Trial],
+    meter: Meter<'_>,
+    link: Option<LinkUse>,
+) -> Result<Summary> {
     let Workplace { task, test, folder, .. } = workplace;
     let means = Mean::all(trials);
     let advice = advice::recommend(&means);
@@ -221,6 +250,24 @@ fn write(workplace: &Workplace<'_>, trials: &[Trial], meter: Meter<'_>) -> Resul
     );
     folder.write_csv("results.csv", &tables::results(&means, meter))?;
     folder.write("accuracy.svg", report::score_plot(&means, Across::Bits).svg()?)?;
+    let mut sections = report::sections(trials, &means, &advice, table.clone())?;
+    let mut recommendation = advice.text.clone();
+    if let Some(contributions) = trials.iter().find_map(|trial| trial.contributions.as_ref()) {
+        let finding = format!("Every size is for each sensor. {}", contributions.sentence());
+        let sensors = contributions.sensor_table();
+        let splits = contributions.split_table();
+        folder.write_csv("sensors.csv", &sensors)?;
+        folder.write_csv("splits.csv", &splits)?;
+        recommendation += &format!("\n\n{finding}");
+        let note = "Each sensor's bits in the split that did best on the held-out rows. The figures are on the test rows, for the first seed.";
+        sections.insert(1, Section::table("What each sensor adds", finding, sensors));
+        sections.insert(2, Section::table("The best split of a budget", note, splits));
+    }
+    if let Some(payoff) = link.map(|link| payoff::on_link(&link, &means, &advice)) {
+        folder.write_csv("link.csv", &payoff.table)?;
+        recommendation += &format!("\n\n{}", payoff.text);
+        sections.insert(0, Section::table("On the link", payoff.text, payoff.table));
+    }
     folder.write_report(&Report {
         title: match means[0].measure() {
             Measure::Accuracy => "Bandwidth against accuracy",
@@ -228,9 +275,9 @@ fn write(workplace: &Workplace<'_>, trials: &[Trial], meter: Meter<'_>) -> Resul
         },
         subject,
         finding: advice.text.clone(),
-        sections: report::sections(trials, &means, &advice, table.clone())?,
+        sections,
     })?;
-    Ok(Summary { table, recommendation: advice.text })
+    Ok(Summary { table, recommendation })
 }
 
 /// What [`sweep`] covers.
@@ -257,21 +304,14 @@ pub fn sweep(
 ) -> Result<Summary> {
     let Plan { methods, bits, seeds, ks } = plan.clone();
     let methods = methods.into_iter().map(SweepMethod::from).collect();
-    Sweep { recipe: settings.clone().into(), methods, bits, starts_at_one_bit: false, seeds, ks }
-        .run(task, test, runtime, meter, out)
-}
-
-/// Trains by `refined`, and also gives the accuracy on `test` of a classifier that sees X alone.
-pub fn train_beside_x_alone(
-    task: &Task,
-    test: &Table,
-    settings: &Settings,
-) -> Result<(Bundle, f64)> {
-    let recipe = &Recipe::from(settings.clone());
-    let backbone = open_backbone(recipe)?;
-    let data = Dataset::new(task, Some(test), recipe, backbone.as_deref())?;
-    let runtime = &Runtime::TRACT;
-    let pretrained = backbone.as_ref().map(|backbone| Pretrained { backbone, runtime });
-    let trials = Trials::new(Pipeline::new(data, recipe, pretrained)?);
-    Ok((trials.refined(settings.bits)?, trials.x_only_accuracy()?))
+    Sweep {
+        recipe: settings.clone().into(),
+        methods,
+        bits,
+        starts_at_one_bit: false,
+        seeds,
+        ks,
+        link: None,
+    }
+    .run(task, test, runtime, meter, out)
 }

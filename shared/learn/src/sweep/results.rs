@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::method::SweepMethod;
-use crate::target::{Measure, Outcome};
+use crate::{
+    evaluate::Contributions,
+    target::{Measure, Outcome},
+};
 
 /// The bytes a sample on the encoded stream, in batches and singly, for a payload of some bytes.
 pub type Meter<'a> = &'a dyn Fn(usize) -> [f64; 2];
@@ -28,6 +31,13 @@ pub(super) struct Point {
     pub(super) outcome: Outcome,
 }
 
+impl Point {
+    /// What a sample takes on a link. For the raw upload, that is once it is compressed.
+    pub(super) fn sent_bits(&self) -> f64 {
+        self.compressed_bytes.map_or(self.code_bits as f64, |bytes| 8.0 * bytes)
+    }
+}
+
 /// All that one training gives.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Trial {
@@ -39,6 +49,8 @@ pub(super) struct Trial {
     pub(super) gains: Vec<f64>,
     pub(super) correlations: Vec<f64>,
     pub(super) training_sigmas: Vec<f64>,
+    /// On the test rows, if there are several sensors.
+    pub(super) contributions: Option<Contributions>,
 }
 
 /// One method at one rung, over the seeds. There is at least one.

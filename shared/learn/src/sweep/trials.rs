@@ -3,7 +3,7 @@
 
 use std::cell::OnceCell;
 
-use sidewire_model::{Bits, Bundle};
+use sidewire_model::{Bits, Bundle, TrainingObjective};
 
 use super::{
     baselines::{Answers, Baselines, Entry, label_bits, once},
@@ -20,23 +20,49 @@ use crate::{
     pipeline::Pipeline,
     stages::{
         Coding, ConditionalModes, Fitting, Purpose, Spectrum, Stream, Student, Study, Teacher,
-        Trained,
+        Trained, joint::JointTeacher, plan,
     },
 };
 
 /// The device's posterior has at most this many labels.
 const MOST_ENTRIES: usize = 8;
 
+/// About what `methods` take after the groundwork. They share a teacher and three classifiers.
+pub(super) fn planned_work(study: &Study, methods: &[SweepMethod]) -> u64 {
+    let objectives =
+        methods.iter().filter(|method| method.sends_features()).map(|method| match method {
+            SweepMethod::Paper => TrainingObjective::Paper,
+            SweepMethod::Conditional => TrainingObjective::Conditional,
+            _ => TrainingObjective::Refined,
+        });
+    let objectives: Vec<TrainingObjective> = objectives.collect();
+    let teacher =
+        if objectives.contains(&TrainingObjective::Refined) { plan::teacher(study) } else { 0 };
+    let classifiers = methods.iter().map(|method| match method {
+        SweepMethod::Raw => 3,
+        SweepMethod::Label | SweepMethod::Posterior => 2,
+        method => u64::from(!method.sends_features()),
+    });
+    let own: u64 = objectives.iter().map(|&objective| plan::objective(study, objective, 1)).sum();
+    teacher + own + classifiers.max().unwrap_or(0) * plan::baseline(study)
+}
+
 /// The trials of one seed.
 pub(super) struct Trials {
-    pipeline: Pipeline,
+    pub(super) pipeline: Pipeline,
     teacher: OnceCell<Trained<Teacher>>,
+    joint_teacher: OnceCell<Trained<JointTeacher>>,
     baselines: Baselines,
 }
 
 impl Trials {
     pub(super) fn new(pipeline: Pipeline) -> Self {
-        Self { pipeline, teacher: OnceCell::new(), baselines: Baselines::default() }
+        Self {
+            pipeline,
+            teacher: OnceCell::new(),
+            joint_teacher: OnceCell::new(),
+            baselines: Baselines::default(),
+        }
     }
 
     fn study(&self) -> &Study {
@@ -48,11 +74,12 @@ impl Trials {
     }
 
     pub(super) fn refined(&self, bits: Bits) -> Result<Bundle> {
-        self.pipeline.refined(self.teacher()?, &[Coding::new(self.study().settings.k, bits, None)])
-    }
-
-    pub(super) fn x_only_accuracy(&self) -> Result<f64> {
-        Ok(self.baselines.x_only(self.study())?.on_test_rows(self.study()).score())
+        let codings = [Coding::new(self.study().settings.k, bits, None)];
+        if self.study().sensors.len() > 1 {
+            let teacher = once(&self.joint_teacher, || self.pipeline.joint_teacher())?;
+            return self.pipeline.joint(teacher, &codings);
+        }
+        self.pipeline.refined(self.teacher()?, &codings)
     }
 
     pub(super) fn run(&self, method: SweepMethod, bits: Bits) -> Result<Trial> {
@@ -79,8 +106,7 @@ impl Trials {
             SweepMethod::Posterior => return self.posterior(),
             SweepMethod::Label => return single(label_bits(study), &baselines.label(study)?),
             SweepMethod::Raw => {
-                let point =
-                    self.point(method, 8 * raw_bytes(&study.data.x.raw), &baselines.raw(study)?);
+                let point = self.point(method, 8 * raw_bytes(&study.data), &baselines.raw(study)?);
                 let compressed_bytes = Some(compressed_bytes(&study.data)?);
                 return Ok(self.trial(vec![Point { compressed_bytes, ..point }]));
             }
@@ -151,6 +177,7 @@ impl Trials {
             })
         };
         Ok(Trial {
+            contributions: deployed.contributions(manifest)?,
             gains: manifest.details.gains.clone(),
             correlations: manifest.correlations.clone(),
             training_sigmas: manifest.training_sigmas.clone(),
@@ -163,7 +190,7 @@ impl Trials {
         let rng = &mut study.rng(Stream::RandomStart);
         Ok(Tower::new(
             rng,
-            &[&study.x],
+            &[study.x()],
             study.train(),
             study.regularisation.shape,
             study.settings.k,
@@ -173,7 +200,8 @@ impl Trials {
     fn h_score_f(&self, bits: Bits) -> Result<Tower> {
         let discriminator = &self.pipeline.discriminator.validated;
         let shape = self.study().regularisation.shape;
-        ConditionalModes::train(self.study(), discriminator, shape, bits, Purpose::Rule)?.f()
+        ConditionalModes::train(self.study(), discriminator, &[shape], None, bits, Purpose::Rule)?
+            .f(0)
     }
 
     fn side_blind_f(&self, bits: Bits) -> Result<Tower> {
@@ -191,10 +219,11 @@ impl Trials {
         let study = self.study();
         let k = study.settings.k;
         let shape = Shape { depth: 0, bins: 0, ..study.regularisation.shape };
-        let linear = Tower::new(&mut study.rng(Stream::Pca), &[&study.x], study.train(), shape, k)?;
+        let linear =
+            Tower::new(&mut study.rng(Stream::Pca), &[study.x()], study.train(), shape, k)?;
 
         let rows = study.train().thinned(10_000);
-        let inputs = Centred::new(&linear.hidden(&study.x, &rows.indices)?, &rows.weights);
+        let inputs = Centred::new(&linear.hidden(study.x(), &rows.indices)?, &rows.weights);
         let axes = inputs.whitening();
         let width = inputs.mean.len();
         let first = Matrix::from_fn(width, k, |row, axis| {

@@ -134,6 +134,62 @@ typedef struct {
  * {{ prefix }}_OFFLINE_BITS bits. */
 {{ name }}_answer {{ name }}_offline(const uint8_t code[{{ prefix }}_CODE_BYTES]);
 {%- endif %}
+{%- if let Some(layout) = frames %}
+
+/* A frame of regular samples has this many new codes, and as many from each of the last so many frames. */
+#define {{ prefix }}_FRAME_BYTES {{ layout.size }}
+#define {{ prefix }}_FRAME_SAMPLES {{ layout.samples }}
+#define {{ prefix }}_FRAME_CODE_BITS {{ layout.code_bits }}
+#define {{ prefix }}_FRAME_REPEAT {{ layout.repeat }}
+#define {{ prefix }}_FRAME_REPEAT_BITS {{ layout.repeat_bits }}
+/* The repeats, and two frames of new samples. Past that, the oldest sample is dropped. */
+#define {{ prefix }}_HELD_SAMPLES ({{ prefix }}_FRAME_SAMPLES * ({{ prefix }}_FRAME_REPEAT + 2))
+
+/* Packs codes into frames. Keep it in memory that lasts through sleep. */
+typedef struct {
+    /* The most bytes in the next frame. Lower it while the data rate allows fewer, but not below 11. */
+    uint32_t room;
+    /* The samples that no frame has carried, or ever will. */
+    uint32_t dropped;
+
+    /* The rest is its own. Times are in milliseconds, and `now` is that of `tick`. */
+    int64_t now;
+    uint32_t tick;
+    uint32_t boot;
+    uint32_t has_clock;
+    /* A ring of `count` samples from `start`: the `repeats` that were sent, and then those that wait. */
+    uint32_t start;
+    uint32_t count;
+    uint32_t repeats;
+    uint32_t first_number;
+    /* The new samples in each of the last `frames`, oldest first. Their sum is `repeats`. */
+    uint32_t frames;
+    uint32_t recent[{{ prefix }}_FRAME_REPEAT + 1];
+    int64_t times[{{ prefix }}_HELD_SAMPLES];
+    uint8_t marks[{{ prefix }}_HELD_SAMPLES];
+    uint8_t codes[{{ prefix }}_HELD_SAMPLES][({{ prefix }}_FRAME_CODE_BITS + 7) / 8];
+} {{ name }}_sender;
+
+/* Call it once after each reset. The lowest 3 bits of `boot` should differ from the last time's: count
+ * resets in flash, or draw it at random. `tick` is any count of milliseconds that never goes back, but
+ * may wrap, such as millis(). Without a timer, add the sample period to a variable. */
+void {{ name }}_start({{ name }}_sender *sender, uint32_t boot, uint32_t tick);
+
+/* Only for a link that delays frames. `milliseconds` since 1970 UTC is the time at `tick`. Each frame
+ * then says its time, which takes 6 bytes. Until the first call, none does, so send none. */
+void {{ name }}_set_clock({{ name }}_sender *sender, uint32_t tick, int64_t milliseconds);
+
+/* Adds a sample that was taken at `tick`. */
+void {{ name }}_add({{ name }}_sender *sender, uint32_t tick, const uint8_t *code, {{ name }}_mark mark);
+
+/* Writes a frame if one is full, and returns its bytes, or else 0. Call it after each sample, until it
+ * returns 0. Send the frame at once: the cloud reckons its samples' times from when it is sent. While
+ * the radio is busy, do not call it, and the samples wait. */
+size_t {{ name }}_next_frame({{ name }}_sender *sender, uint32_t tick, uint8_t frame[{{ prefix }}_FRAME_BYTES]);
+
+/* The same, for a frame that is not full. It returns 0 once no sample waits. */
+size_t {{ name }}_flush({{ name }}_sender *sender, uint32_t tick, uint8_t frame[{{ prefix }}_FRAME_BYTES]);
+{%- endif %}
 
 /* Encodes known samples, and returns how many gave a wrong code. Run it once on a new board or
  * compiler. It is in a file of its own, which a product can leave out. */

@@ -10,7 +10,10 @@ use crate::{Error, Result};
 
 mod library;
 mod ort;
+#[cfg(feature = "tract")]
 mod tract;
+
+const NO_TRACT: &str = "this build has no tract";
 
 /// Input numbers in one call to a runtime, which bounds its scratch memory.
 const NUMBERS_A_CALL: usize = 1 << 16;
@@ -41,7 +44,7 @@ pub struct RuntimeOptions {
 pub struct Runtime(Option<::ort::environment::Environment>);
 
 impl Runtime {
-    /// The built-in runtime.
+    /// The built-in runtime. Without the feature `tract`, it loads no graph.
     pub const TRACT: Self = Self(None);
 
     /// Chooses a runtime, and logs which.
@@ -55,6 +58,12 @@ impl Runtime {
                 tracing::info!("runtime: ort, from {}", path.display());
                 Ok(Self(Some(environment)))
             }
+            Err(_) if !cfg!(feature = "tract") && options.runtime == Some(RuntimeKind::Tract) => {
+                Err(Error::Runtime(format!("{NO_TRACT}. Leave out --runtime tract")))
+            }
+            Err(cause) if !cfg!(feature = "tract") => Err(Error::Runtime(format!(
+                "{cause}, and {NO_TRACT}. Run `pip install onnxruntime`, or set ORT_DYLIB_PATH"
+            ))),
             Err(cause) if options.runtime == Some(RuntimeKind::Ort) => {
                 Err(Error::Runtime(format!(
                     "{cause}. Run `pip install onnxruntime`, set ORT_DYLIB_PATH, or pass --runtime tract"
@@ -71,7 +80,10 @@ impl Runtime {
     pub fn load(&self, name: &str, onnx: &[u8], inputs: &[usize], width: usize) -> Result<Graph> {
         let session = match &self.0 {
             Some(environment) => ort::load(environment, onnx),
+            #[cfg(feature = "tract")]
             None => tract::load(onnx),
+            #[cfg(not(feature = "tract"))]
+            None => Err(NO_TRACT.to_owned()),
         };
         let session =
             session.map_err(|cause| Error::Runtime(format!("cannot load {name}: {cause}")))?;

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sidewire_model::{Basis, BundleId, Estimate, Manifest, Posterior};
+use sidewire_model::{Basis, BundleId, Estimate, Manifest, Posterior, SensorSet};
 
 /// The answer to one sample.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -15,11 +15,30 @@ pub struct Answer {
     pub estimate: Option<Estimate>,
     /// The time of the side row that was used, if it has one.
     pub side_time: Option<i64>,
+    /// Those whose codes were used, among [`Answers::sensors`].
+    pub sensors: SensorSet,
+}
+
+/// What an answer was made from, besides the sample's own code.
+#[derive(Debug, Clone, Copy)]
+pub struct AnswerInputs {
+    pub basis: Basis,
+    pub side_time: Option<i64>,
+    /// It is empty unless the bundle has several.
+    pub sensors: SensorSet,
+    /// The fewest features in a code that was used.
+    pub k: usize,
 }
 
 impl Answer {
-    pub const REJECTED: Self =
-        Self { basis: Basis::Rejected, label: 0, confidence: 0.0, estimate: None, side_time: None };
+    pub const REJECTED: Self = Self {
+        basis: Basis::Rejected,
+        label: 0,
+        confidence: 0.0,
+        estimate: None,
+        side_time: None,
+        sensors: SensorSet::NONE,
+    };
 
     pub fn has_label(&self) -> bool {
         self.basis != Basis::Rejected && self.estimate.is_none()
@@ -36,6 +55,8 @@ pub struct Answers {
     pub bundle: BundleId,
     /// That bundle's labels, where they are known.
     pub labels: Arc<[String]>,
+    /// Its sensors' names, if it has several.
+    pub sensors: Arc<[String]>,
     pub each: Vec<Answer>,
     /// Samples x labels, or none.
     pub probabilities: Vec<f32>,
@@ -46,21 +67,31 @@ pub struct Answers {
 impl Answers {
     /// No answers yet.
     pub fn new(first_seq: u64, k: u32, bundle: BundleId, labels: Arc<[String]>) -> Self {
-        let reason = String::new();
-        Self { first_seq, k, bundle, labels, each: Vec::new(), probabilities: Vec::new(), reason }
+        Self {
+            first_seq,
+            k,
+            bundle,
+            labels,
+            sensors: Arc::default(),
+            each: Vec::new(),
+            probabilities: Vec::new(),
+            reason: String::new(),
+        }
     }
 
     /// Adds the answer that `posterior` gives. `manifest` is that of the bundle that made it.
-    pub fn push(
-        &mut self,
-        manifest: &Manifest,
-        posterior: &Posterior,
-        basis: Basis,
-        side_time: Option<i64>,
-    ) {
-        let estimate = manifest.estimate(posterior, self.k as usize, basis);
+    pub fn push(&mut self, manifest: &Manifest, posterior: &Posterior, inputs: AnswerInputs) {
+        let AnswerInputs { basis, side_time, sensors, k } = inputs;
+        let estimate = manifest.estimate_from(posterior, k, basis, sensors);
         let (label, confidence) = if estimate.is_some() { (0, 0.0) } else { posterior.best() };
-        self.each.push(Answer { basis, label: label as u32, confidence, estimate, side_time });
+        self.each.push(Answer {
+            basis,
+            label: label as u32,
+            confidence,
+            estimate,
+            side_time,
+            sensors,
+        });
         self.probabilities.extend_from_slice(&posterior.0);
     }
 
@@ -91,6 +122,7 @@ impl Answers {
         Self {
             first_seq: seqs.start,
             labels: Arc::clone(&self.labels),
+            sensors: Arc::clone(&self.sensors),
             probabilities: probabilities.copied().collect(),
             each: self.each[indices].to_vec(),
             reason: self.reason.clone(),
@@ -101,6 +133,26 @@ impl Answers {
     /// The answers that are labels, which are all or none.
     pub fn labelled(&self) -> &[Answer] {
         if self.each.first().is_some_and(Answer::has_label) { &self.each } else { &[] }
+    }
+
+    /// The names of the sensors that the sample at `index` used.
+    pub fn sensors_of(&self, index: usize) -> Vec<String> {
+        self.each[index].sensors.among(&self.sensors)
+    }
+
+    /// Each sample's set of sensors, or none if the bundle has one.
+    pub fn sensor_sets(&self) -> Vec<u8> {
+        let each = if self.sensors.is_empty() { &[] } else { &self.each[..] };
+        each.iter().map(|answer| answer.sensors.bits()).collect()
+    }
+
+    /// The reverse of [`Self::sensor_sets`].
+    pub fn set_sensors(&mut self, names: Arc<[String]>, sets: &[u8]) {
+        self.sensors = names;
+        self.each
+            .iter_mut()
+            .zip(sets)
+            .for_each(|(answer, &set)| answer.sensors = SensorSet::from_bits(set));
     }
 
     /// Each sample's value, low and high in turn, if the answers are numbers.

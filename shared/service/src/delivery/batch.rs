@@ -11,6 +11,8 @@ use super::ids::{BootId, Origin};
 pub const BATCH_SAMPLES: usize = 1 << 16;
 /// The longest code that any bundle makes.
 pub const CODE_BYTES: usize = limits::K * size_of::<f32>();
+/// The most in one sample's raw X.
+pub const RAW_BYTES: usize = 1 << 20;
 /// Epochs and sequence numbers are below this, so that they stay exact in JSON and in Lua.
 pub const SEQ_LIMIT: u64 = 1 << 53;
 
@@ -25,8 +27,8 @@ pub struct Codes {
 
 /// Samples with consecutive numbers, from one bundle and one boot.
 ///
-/// `times` has an entry for each sample, and `codes` the same number of bytes for each. `keys` and
-/// `suspects` have an entry for each, or none at all.
+/// `times` has an entry for each sample, and `codes` the same number of bytes for each. `keys`,
+/// `suspects` and `raws` have an entry for each, or none at all.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Batch {
     pub first_seq: u64,
@@ -40,6 +42,8 @@ pub struct Batch {
     /// An empty key stands for the sender's usual one.
     pub keys: Vec<String>,
     pub suspects: Vec<Option<Suspect>>,
+    /// X as a JSON object, for the few samples that bring it. It is empty for the others.
+    pub raws: Vec<String>,
 }
 
 /// One sample of a batch.
@@ -73,6 +77,7 @@ impl Batch {
             times,
             keys: Vec::new(),
             suspects: Vec::new(),
+            raws: Vec::new(),
         }
     }
 
@@ -92,6 +97,35 @@ impl Batch {
     /// The bytes in all the keys.
     pub fn key_bytes(&self) -> usize {
         self.keys.iter().map(String::len).sum()
+    }
+
+    /// The bytes in all the raw X.
+    pub fn raw_bytes(&self) -> usize {
+        self.raws.iter().map(String::len).sum()
+    }
+
+    /// The raw X that there is, by its sample's place in the batch.
+    pub fn raws_by_place<T: FromIterator<(u32, String)>>(&self) -> T {
+        (0..)
+            .zip(&self.raws)
+            .filter(|(_, raw)| !raw.is_empty())
+            .map(|(at, raw)| (at, raw.clone()))
+            .collect()
+    }
+
+    /// The reverse of [`Self::raws_by_place`].
+    pub fn set_raws(
+        &mut self,
+        by_place: impl IntoIterator<Item = (u32, String)>,
+    ) -> Result<(), String> {
+        for (place, raw) in by_place {
+            self.raws.resize(self.count(), String::new());
+            *self
+                .raws
+                .get_mut(place as usize)
+                .ok_or("a batch has raw X for a sample that it lacks")? = raw;
+        }
+        Ok(())
     }
 
     pub fn code(&self, index: usize) -> &[u8] {
@@ -145,6 +179,7 @@ impl Batch {
             times: self.times[start..end].to_vec(),
             keys: self.keys.get(start..end).unwrap_or_default().to_vec(),
             suspects: self.suspects.get(start..end).unwrap_or_default().to_vec(),
+            raws: self.raws.get(start..end).unwrap_or_default().to_vec(),
             ..*self
         }
     }
@@ -164,6 +199,7 @@ impl Batch {
         let total = count + next.count();
         join_optional(&mut self.keys, count, next.keys, total);
         join_optional(&mut self.suspects, count, next.suspects, total);
+        join_optional(&mut self.raws, count, next.raws, total);
         self.codes.bytes.extend(next.codes.bytes);
         self.times.extend(next.times);
         None

@@ -70,8 +70,11 @@ impl Origin {
         self.encoder.map_or(0, |encoder| encoder.0)
     }
 
-    /// Whether a code means the same from either.
+    /// Whether a code means the same from either. The sensors of one bundle differ in their encoders.
     pub fn encodes_like(self, other: Self) -> bool {
-        self.bundle == other.bundle || (self.encoder.is_some() && self.encoder == other.encoder)
+        match (self.encoder, other.encoder) {
+            (Some(own), Some(others)) => own == others,
+            _ => self.bundle == other.bundle,
+        }
     }
 }

@@ -8,8 +8,8 @@ mod ids;
 mod messages;
 mod record;
 
-pub use answers::{Answer, Answers};
-pub use batch::{BATCH_SAMPLES, Batch, CODE_BYTES, Codes, SEQ_LIMIT, Sample};
+pub use answers::{Answer, AnswerInputs, Answers};
+pub use batch::{BATCH_SAMPLES, Batch, CODE_BYTES, Codes, RAW_BYTES, SEQ_LIMIT, Sample};
 pub use ids::{BootId, Origin, SampleId, Source, Span};
 pub use messages::{BundleNews, Hello, Receipt, Reply, Welcome};
 pub use record::{basis_from_number, basis_number, suspect_from_number, suspect_number};

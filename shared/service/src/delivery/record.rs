@@ -1,5 +1,7 @@
 //! A batch as spools and stores keep it.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use sidewire_model::{Basis, Suspect};
 
@@ -31,6 +33,8 @@ struct BatchRecord {
     suspects: Vec<i32>,
     #[prost(fixed64, tag = "10")]
     encoder: u64,
+    #[prost(btree_map = "uint32, string", tag = "11")]
+    raws: BTreeMap<u32, String>,
 }
 
 /// A basis's number, on disk and on the wire. An offline answer never leaves the device.
@@ -91,13 +95,14 @@ impl Batch {
             reread: self.reread,
             suspects: self.suspect_numbers(),
             encoder: self.origin.encoder_number(),
+            raws: self.raws_by_place(),
         };
         record.encode_to_vec()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
         let record = BatchRecord::decode(bytes).map_err(|error| error.to_string())?;
-        let batch = Self {
+        let mut batch = Self {
             first_seq: record.first_seq,
             origin: Origin::from_numbers(record.bundle, record.encoder),
             boot: BootId(record.boot),
@@ -106,8 +111,10 @@ impl Batch {
             times: Self::times_from_deltas(record.time_deltas, &mut 0),
             keys: record.keys,
             suspects: record.suspects.into_iter().map(suspect_from_number).collect(),
+            raws: Vec::new(),
         };
         batch.check_shape()?;
+        batch.set_raws(record.raws)?;
         Ok(batch)
     }
 }

@@ -1,7 +1,10 @@
 //! Fills in the templates of `templates/c`.
 
 use askama::Template;
-use sidewire_model::{BundleId, EncoderId};
+use sidewire_model::{
+    BundleId, EncoderId,
+    frame::{Layout, Tag},
+};
 
 use super::{constants::Member, inputs::Inputs, offline::Offline, self_test::Cases};
 
@@ -43,6 +46,17 @@ pub(super) struct Header<'a> {
     pub(super) code_bytes: usize,
     pub(super) inputs: &'a Inputs,
     pub(super) offline: Option<&'a Offline>,
+    pub(super) frames: Option<Layout>,
+}
+
+#[derive(Template)]
+#[template(path = "c/frames.c", escape = "none")]
+pub(super) struct Frames<'a> {
+    pub(super) origin: &'a Origin,
+    pub(super) tag: Tag,
+    pub(super) layout: Layout,
+    /// The elements of the table.
+    pub(super) periods: String,
 }
 
 #[derive(Template)]

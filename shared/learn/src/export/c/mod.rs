@@ -6,7 +6,10 @@ use std::{
 };
 
 use askama::Template;
-use sidewire_model::Bundle;
+use sidewire_model::{
+    Bundle, Manifest, RungChoice,
+    frame::{FrameOptions, Layout, PERIODS, Tag},
+};
 
 use super::Network;
 use crate::error::{Error, Result};
@@ -22,7 +25,7 @@ mod signals;
 mod text;
 
 use constants::Constants;
-use files::{Example, Header, MARK, Model, Origin, Properties, SelfTest};
+use files::{Example, Frames, Header, MARK, Model, Origin, Properties, SelfTest};
 use inputs::Inputs;
 use layers::Writer;
 use offline::Offline;
@@ -37,11 +40,23 @@ pub struct COptions {
     pub name: String,
     /// With it, the C also answers without S, from at most so many bits of the code.
     pub offline_bits: Option<usize>,
+    /// The shape of the frames that it builds.
+    pub frames: FrameOptions,
+    /// The rung that they carry.
+    pub rung: RungChoice,
+    /// Whose f it is, if the bundle has several sensors.
+    pub sensor: Option<String>,
 }
 
 impl Default for COptions {
     fn default() -> Self {
-        Self { name: "sidewire".to_owned(), offline_bits: None }
+        Self {
+            name: "sidewire".to_owned(),
+            offline_bits: None,
+            frames: FrameOptions::default(),
+            rung: RungChoice::default(),
+            sensor: None,
+        }
     }
 }
 
@@ -74,6 +89,18 @@ fn render(template: &impl Template) -> Result<String> {
     template.render().map_err(Error::output)
 }
 
+/// `None` if the whole code fits no frame, and nothing has asked for frames.
+fn frame_layout(manifest: &Manifest, options: &COptions) -> Result<Option<Layout>> {
+    let quantiser = manifest.quantiser;
+    let rung = quantiser.pick(options.rung)?;
+    match Layout::new(options.frames, quantiser.bits, rung, options.frames.stamp()) {
+        Err(_) if options.frames == FrameOptions::default() && rung == quantiser.whole() => {
+            Ok(None)
+        }
+        layout => Ok(Some(layout?)),
+    }
+}
+
 /// Those that the model uses, in one file.
 fn kernels(origin: &Origin, writer: &Writer, inputs: &Inputs) -> String {
     let hears = writer.log_mel.is_some();
@@ -90,11 +117,13 @@ fn kernels(origin: &Origin, writer: &Writer, inputs: &Inputs) -> String {
 impl CLibrary {
     /// Fails, naming the cause, if the bundle has a part that C cannot run.
     pub fn new(bundle: &Bundle, options: &COptions) -> Result<Self> {
+        let bundle = &bundle.for_sensor(options.sensor.as_deref())?;
         let manifest = bundle.manifest();
         let quantiser = manifest.quantiser;
         let name = &options.name;
         check_name(name)?;
         inputs::check(manifest)?;
+        let frames = frame_layout(manifest, options)?;
         let f: Network = serde_json::from_slice(bundle.layers()?).map_err(|error| {
             Error::data(
                 "layers.json",
@@ -146,6 +175,7 @@ impl CLibrary {
             code_bytes: quantiser.bytes(quantiser.whole()),
             inputs,
             offline,
+            frames,
         };
         let members = &writer.constants.members;
         let model = Model {
@@ -164,10 +194,19 @@ impl CLibrary {
             pcm: sound.map_or(0, self_test::pcm_samples),
             cases: self_test::cases(bundle, &columns, sound)?,
         };
+        let packer = frames.map(|layout| {
+            let periods = text::wrapped(PERIODS.map(|period| period.to_string()), "    ");
+            render(&Frames { origin, tag: Tag::short(manifest.encoder()), layout, periods })
+        });
+        // Without frames it is still written, in place of what an earlier export left.
+        let packer = packer.transpose()?.unwrap_or_else(|| {
+            format!("/* {MARK}. For frames, export with --code-bits. */\n#include \"{name}.h\"\n")
+        });
         let files = [
             (format!("{name}.h"), render(&header)?),
             (format!("{name}.c"), render(&model)?),
             (format!("{name}_kernels.h"), kernels(origin, &writer, inputs)),
+            (format!("{name}_frames.c"), packer),
             (format!("{name}_self_test.c"), render(&self_test)?),
             ("library.properties".to_owned(), render(&Properties { origin })?),
             (

@@ -51,9 +51,9 @@ impl Offline {
 
         let is_numeric = manifest.details.numeric.is_some();
         if is_numeric {
-            let estimates = posteriors
-                .iter()
-                .filter_map(|each| manifest.estimate(each, rung.k(), Basis::SideMissing));
+            let estimates = posteriors.iter().filter_map(|each| {
+                manifest.estimate_from(each, rung.k(), Basis::SideMissing, manifest.own_sensors())
+            });
             let answers = estimates
                 .map(|each| [each.value, each.low, each.high].map(|number| Float(number as f32)));
             constants.table("stored_answer", "answers", answers);

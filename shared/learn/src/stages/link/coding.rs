@@ -24,7 +24,7 @@ pub(crate) struct Coding {
     ///
     /// A bit that is rounded from a number cannot jump, so classes that meet in a short code stay
     /// together. f instead gives a score for every symbol, and the best is sent.
-    pub(super) symbol_bits: usize,
+    pub(in crate::stages) symbol_bits: usize,
 }
 
 impl Coding {
@@ -49,12 +49,12 @@ impl Coding {
     }
 
     /// The scores that f gives for the symbol, before its other features.
-    pub(super) fn symbols(self) -> usize {
+    pub(in crate::stages) fn symbols(self) -> usize {
         if self.symbol_bits == 0 { 0 } else { 1 << self.symbol_bits }
     }
 
     /// The features that follow the symbol.
-    pub(super) fn rounded(self) -> usize {
+    pub(in crate::stages) fn rounded(self) -> usize {
         self.k - self.symbol_bits
     }
 
@@ -63,7 +63,7 @@ impl Coding {
     }
 
     /// Whether the symbol is the rung that matters most.
-    pub(super) fn is_for_symbol(self) -> bool {
+    pub(in crate::stages) fn is_for_symbol(self) -> bool {
         self.focus == Some(self.symbol_bits)
     }
 
@@ -73,12 +73,12 @@ impl Coding {
     }
 
     /// The rungs that held-out rows judge.
-    pub(super) fn judged_rungs(self) -> Vec<usize> {
+    pub(in crate::stages) fn judged_rungs(self) -> Vec<usize> {
         self.focus.map_or(self.byte_rungs().into(), |rung| vec![rung])
     }
 
     /// A rung to train one row on. Those within the symbol have a loss of their own.
-    pub(super) fn draw_rung(self, rng: &mut Rng) -> usize {
+    pub(in crate::stages) fn draw_rung(self, rng: &mut Rng) -> usize {
         let [one_byte, two_bytes] = self.byte_rungs();
         let focus = self.focus.filter(|&rung| rung > self.symbol_bits);
         match (rng.random_range(0..20), focus) {
@@ -89,8 +89,17 @@ impl Coding {
         }
     }
 
+    /// As [`Self::draw_rung`], but also those within the symbol, where another sensor's loss needs them.
+    pub(in crate::stages) fn draw_any_rung(self, rng: &mut Rng) -> usize {
+        match rng.random_range(0..20) {
+            0..12 if self.is_for_symbol() => self.symbol_bits,
+            17.. if self.symbol_bits > 0 => rng.random_range(1..=self.symbol_bits),
+            _ => self.draw_rung(rng),
+        }
+    }
+
     /// The k features for f's `outputs`, before the quantiser.
-    pub(super) fn features(self, outputs: &Tensor) -> candle_core::Result<Tensor> {
+    pub(in crate::stages) fn features(self, outputs: &Tensor) -> candle_core::Result<Tensor> {
         if self.symbol_bits == 0 {
             return outputs.tanh();
         }

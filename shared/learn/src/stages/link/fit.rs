@@ -2,7 +2,11 @@
 
 use candle_core::Tensor;
 
-use super::{examples::Examples, student::Student, symbols::temperature};
+use super::{
+    examples::Examples,
+    student::Student,
+    symbols::{symbol_share, temperature},
+};
 use crate::{
     data::Rows,
     error::Result,
@@ -15,9 +19,9 @@ use crate::{
 };
 
 /// Until this share of the steps the quantiser is uniform noise. Then it is the real one.
-const SOFT_STEPS: f32 = 0.6;
+pub(in crate::stages) const SOFT_STEPS: f32 = 0.6;
 /// A teacher's soft targets regularise, and dropout in f would blur the code.
-const DROPOUT_SHARE: f32 = 0.2;
+pub(in crate::stages) const DROPOUT_SHARE: f32 = 0.2;
 
 /// What a run of training changes, and what it scores.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,10 +34,10 @@ pub(crate) enum Fitting {
 }
 
 impl Student {
-    pub(crate) const LENGTH: Length = Length::new(160.0, 400..=6000);
-    pub(crate) const LAST_STEPS: Length = Length::new(50.0, 100..=2000);
+    pub(crate) const LENGTH: Length = Length::new(160.0, 400..=6000).costing(25).or_short(0.55);
+    pub(crate) const LAST_STEPS: Length = Length::new(50.0, 100..=2000).costing(25).or_short(0.3);
 
-    const TRIAL: Length = Length::new(30.0, 300..=1200);
+    pub(in crate::stages) const TRIAL: Length = Length::new(30.0, 300..=1200).costing(25);
 
     /// Trains on the training rows, until the held-out ones stop it.
     pub(crate) fn train(
@@ -136,7 +140,7 @@ impl Run<'_> {
         let scores = outputs.narrow(1, 0, coding.symbols())?;
         let temperature = temperature(if is_first { progress } else { 1.0 });
         let of_symbol = student.symbol_loss(&scores, &table, &targets, weight, temperature)?;
-        let symbol_share = if coding.is_for_symbol() { 0.8 } else { 0.4 };
+        let symbol_share = symbol_share(coding);
         Ok((of_symbol * symbol_share + (of_rungs * (1.0 - symbol_share))?)?)
     }
 }

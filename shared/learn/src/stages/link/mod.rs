@@ -10,10 +10,10 @@
 
 mod calibration;
 mod coding;
-mod examples;
-mod fit;
-mod student;
-mod symbols;
+pub(super) mod examples;
+pub(super) mod fit;
+pub(super) mod student;
+pub(super) mod symbols;
 #[cfg(test)]
 mod tests;
 

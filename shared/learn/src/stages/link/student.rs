@@ -5,7 +5,7 @@ use candle_core::{Tensor, Var};
 use super::coding::Coding;
 use crate::{
     error::Result,
-    export::{Activation, Layer, RefinedHead, RungWeights},
+    export::{Activation, Layer, Network, RefinedHead, RungWeights},
     extractors::{Shape, Tower},
     layers::{Dense, Mlp, Pass, Rng, quantise, tensor, values},
     stages::{classifier::Classifier, halves::Halves, study::Study},
@@ -33,7 +33,7 @@ pub(crate) struct Student {
 }
 
 /// Replaces the first features of `f` by a score for each symbol, if the coding has one.
-fn with_symbol(f: Tower, coding: Coding, rng: &mut Rng) -> Result<Tower> {
+pub(in crate::stages) fn with_symbol(f: Tower, coding: Coding, rng: &mut Rng) -> Result<Tower> {
     if coding.symbol_bits == 0 {
         return Ok(f);
     }
@@ -47,19 +47,56 @@ fn with_symbol(f: Tower, coding: Coding, rng: &mut Rng) -> Result<Tower> {
     Ok(f.with_output(Dense::from_parts(&weight, &bias)?)?)
 }
 
+/// From a raw row of a sensor's X to its features.
+pub(in crate::stages) fn edge_network(
+    study: &Study,
+    sensor: usize,
+    f: &Tower,
+    coding: Coding,
+) -> Result<Network> {
+    let network = study.edge_network(sensor, f.export()?.then(coding.export()));
+    // A code that is not quantised asks for precision.
+    let may_round = coding.bits.cells().is_some() || study.edge_size.is_some();
+    Ok(if may_round { network.with_byte_weights() } else { network })
+}
+
+/// A new network from S to [gate, d].
+pub(in crate::stages) fn side_tower(study: &Study, rng: &mut Rng) -> Result<Tower> {
+    let shape = study.regularisation.shape;
+    let width = if study.is_short { shape.width / 2 } else { shape.width * 3 / 4 };
+    let shape = Shape { width, ..shape.no_deeper_than(2) };
+    Ok(Tower::new(
+        rng,
+        &[&study.side],
+        study.train(),
+        shape,
+        study.settings.lift + study.outputs(),
+    )?)
+}
+
+/// `side.onnx`, whose table is 1 + gate(s), then d(s, y), then the logits of P(y|s).
+pub(in crate::stages) fn side_graph(
+    study: &Study,
+    side: &Tower,
+    discriminator: &Classifier,
+) -> Result<Vec<u8>> {
+    let one_on_the_gate = [vec![1.0; study.settings.lift], vec![0.0; study.outputs()]].concat();
+    let own = side.export()?.then(Layer::Shift(one_on_the_gate));
+    let table = Layer::Branches(vec![own, discriminator.export()?]);
+    Ok(study.side_graph(table.into(), study.settings.lift + 2 * study.outputs()))
+}
+
 impl Student {
     /// `f` gives k features of about unit size.
     pub(crate) fn new(study: &Study, f: Tower, coding: Coding, rng: &mut Rng) -> Result<Self> {
         let lift = study.settings.lift;
         let classes = study.outputs();
-        let shape = study.regularisation.shape;
-        let side_shape = Shape { width: shape.width * 3 / 4, ..shape.no_deeper_than(2) };
         Ok(Self {
             f: with_symbol(f, coding, rng)?,
             lift: Mlp::new(rng, &[2 * study.settings.k, lift, lift], Activation::Relu)?,
             alone: Dense::linear(rng, lift, classes)?,
             joint: Dense::linear(rng, lift, classes)?,
-            side: Tower::new(rng, &[&study.side], study.train(), side_shape, lift + classes)?,
+            side: side_tower(study, rng)?,
             coding,
         })
     }
@@ -99,7 +136,7 @@ impl Student {
         rungs: &[usize],
     ) -> Result<Vec<Logits<Vec<f32>>>> {
         let outputs =
-            tensor(self.f.infer(&[&study.x], rows)?, (rows.len(), self.coding.outputs()))?;
+            tensor(self.f.infer(&[study.x()], rows)?, (rows.len(), self.coding.outputs()))?;
         let received = quantise(&self.coding.features(&outputs)?, self.coding.bits, None)?;
         let table =
             tensor(self.side.infer(&[&study.side], rows)?, (rows.len(), self.side.out.outputs()))?;
@@ -127,17 +164,9 @@ impl Student {
             classes: study.outputs(),
             rungs: calibration.to_vec(),
         };
-        let one_on_the_gate = [vec![1.0; head.lift_width], vec![0.0; head.classes]].concat();
-        let own = self.side.export()?.then(Layer::Shift(one_on_the_gate));
-        let table = Layer::Branches(vec![own, discriminator.export()?]);
-        let mut edge = study.edge_network(self.f.export()?.then(self.coding.export()));
-        // A code that is not quantised asks for precision.
-        if self.coding.bits.cells().is_some() || study.edge_size.is_some() {
-            edge = edge.with_byte_weights();
-        }
         Ok(Halves {
-            edge,
-            side: study.side_graph(table.into(), head.table_width()),
+            edges: vec![edge_network(study, 0, &self.f, self.coding)?],
+            side: side_graph(study, &self.side, discriminator)?,
             head: head.with_side(),
             code_head: head.without_side(),
             side_table_width: head.table_width(),

@@ -9,7 +9,7 @@
 
 use candle_core::{Result, Tensor};
 
-use super::student::Student;
+use super::{coding::Coding, student::Student};
 use crate::{
     export::Layer,
     layers::{Pass, cross_entropies, outer_products, tensor},
@@ -30,23 +30,64 @@ struct Prefix {
 }
 
 /// The temperature at `progress`, from 0 to 1 over the first stage.
-pub(super) fn temperature(progress: f32) -> f64 {
+pub(in crate::stages) fn temperature(progress: f32) -> f64 {
     FIRST_TEMPERATURE * (LAST_TEMPERATURE / FIRST_TEMPERATURE).powf(progress.into())
 }
 
-fn log_softmax(logits: &Tensor) -> Result<Tensor> {
+pub(in crate::stages) fn log_softmax(logits: &Tensor) -> Result<Tensor> {
     let shifted = logits.broadcast_sub(&logits.max_keepdim(1)?.detach())?;
     // The floor keeps the exponential from subnormal numbers, which are slow.
     let total = shifted.maximum(-30.0)?.exp()?.sum_keepdim(1)?;
     shifted.broadcast_sub(&total.log()?)
 }
 
-impl Student {
-    fn prefixes(&self) -> Vec<Prefix> {
-        let of_length = |bits: usize| (0..1 << bits).map(move |value| Prefix { bits, value });
-        (1..=self.coding.symbol_bits).flat_map(of_length).collect()
-    }
+/// The share of the whole loss that is the symbol's.
+pub(in crate::stages) fn symbol_share(coding: Coding) -> f64 {
+    if coding.is_for_symbol() { 0.8 } else { 0.4 }
+}
 
+fn prefixes(coding: Coding) -> Vec<Prefix> {
+    let of_length = |bits: usize| (0..1 << bits).map(move |value| Prefix { bits, value });
+    (1..=coding.symbol_bits).flat_map(of_length).collect()
+}
+
+/// Every prefix of every symbol, as a head reads it.
+pub(in crate::stages) fn prefix_codes(coding: Coding) -> Result<Tensor> {
+    let k = coding.k;
+    let prefixes = prefixes(coding);
+    let mut codes = vec![0.0; prefixes.len() * 2 * k];
+    for (code, &Prefix { bits, value }) in codes.chunks_mut(2 * k).zip(&prefixes) {
+        code[..bits].copy_from_slice(&Layer::spell(value, bits));
+        code[k..k + bits].fill(1.0);
+    }
+    tensor(codes, (prefixes.len(), 2 * k))
+}
+
+/// The expectation above. `losses` has each row's at each of [`prefix_codes`], and `scores` are f's.
+pub(in crate::stages) fn expected_loss(
+    coding: Coding,
+    losses: &Tensor,
+    scores: &Tensor,
+    temperature: f64,
+) -> Result<Tensor> {
+    let length = coding.symbol_bits;
+    let symbols = coding.symbols();
+    let shorter = if coding.is_for_symbol() { SHORTER_WEIGHT } else { 1.0 };
+    let total = 1.0 + shorter * (length - 1) as f32;
+    let mut weights = Vec::new();
+    for Prefix { bits, value } in prefixes(coding) {
+        let weight = if bits == length { 1.0 } else { shorter } / total;
+        let starts = |symbol: usize| symbol >> (length - bits) == value;
+        weights.extend((0..symbols).map(|symbol| weight * f32::from(starts(symbol))));
+    }
+    let costs = losses.matmul(&tensor(weights, (losses.dim(1)?, symbols))?)?;
+
+    let logs = log_softmax(scores)?;
+    let shares = logs.maximum(-30.0)?.exp()?;
+    (shares * (costs + logs * temperature)?)?.sum(1)?.mean_all()
+}
+
+impl Student {
     /// The loss of each row at each prefix. `without_side` weighs the answer without S.
     fn prefix_losses(
         &self,
@@ -54,15 +95,7 @@ impl Student {
         targets: &Targets,
         without_side: f64,
     ) -> Result<Tensor> {
-        let k = self.coding.k;
-        let prefixes = self.prefixes();
-        let mut codes = vec![0.0; prefixes.len() * 2 * k];
-        for (code, &Prefix { bits, value }) in codes.chunks_mut(2 * k).zip(&prefixes) {
-            code[..bits].copy_from_slice(&Layer::spell(value, bits));
-            code[k..k + bits].fill(1.0);
-        }
-        let lifted =
-            self.lift.forward(&tensor(codes, (prefixes.len(), 2 * k))?, &mut Pass::Infer)?;
+        let lifted = self.lift.forward(&prefix_codes(self.coding)?, &mut Pass::Infer)?;
 
         let rows = table.dim(0)?;
         let width = lifted.dim(1)?;
@@ -87,21 +120,7 @@ impl Student {
         without_side: f64,
         temperature: f64,
     ) -> Result<Tensor> {
-        let length = self.coding.symbol_bits;
-        let symbols = self.coding.symbols();
-        let shorter = if self.coding.is_for_symbol() { SHORTER_WEIGHT } else { 1.0 };
-        let total = 1.0 + shorter * (length - 1) as f32;
-        let mut weights = Vec::new();
-        for Prefix { bits, value } in self.prefixes() {
-            let weight = if bits == length { 1.0 } else { shorter } / total;
-            let starts = |symbol: usize| symbol >> (length - bits) == value;
-            weights.extend((0..symbols).map(|symbol| weight * f32::from(starts(symbol))));
-        }
         let losses = self.prefix_losses(table, targets, without_side)?;
-        let costs = losses.matmul(&tensor(weights, (losses.dim(1)?, symbols))?)?;
-
-        let logs = log_softmax(scores)?;
-        let shares = logs.maximum(-30.0)?.exp()?;
-        (shares * (costs + logs * temperature)?)?.sum(1)?.mean_all()
+        expected_loss(self.coding, &losses, scores, temperature)
     }
 }

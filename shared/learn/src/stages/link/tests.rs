@@ -74,7 +74,7 @@ fn study() -> Study {
 }
 
 fn student(study: &Study, bits: Bits, rng: &mut Rng) -> Student {
-    let f = Tower::new(rng, &[&study.x], study.train(), study.regularisation.shape, 3).unwrap();
+    let f = Tower::new(rng, &[study.x()], study.train(), study.regularisation.shape, 3).unwrap();
     Student::new(study, f, Coding::new(3, bits, Some(2)), rng).unwrap()
 }
 
@@ -101,7 +101,7 @@ fn candle_ort_and_tract_agree() {
 
     let rows: Vec<usize> = (0..200).collect();
     let features: Vec<f32> =
-        student.f.infer(&[&study.x], &rows).unwrap().into_iter().map(f32::tanh).collect();
+        student.f.infer(&[study.x()], &rows).unwrap().into_iter().map(f32::tanh).collect();
     let Logits { with_side: joint, without_side: alone } =
         student.logits(&study, &rows, &[2]).unwrap().remove(0);
     let prior = discriminator.best().logits(&study, &rows).unwrap();
@@ -115,12 +115,12 @@ fn candle_ort_and_tract_agree() {
     for runtime in ort.into_iter().chain([Runtime::TRACT]) {
         let (encoder, decoder) =
             (Encoder::new(&bundle, &runtime).unwrap(), Decoder::new(&bundle, &runtime).unwrap());
-        assert_agree(&encoder.features(&study.data.rows.x).unwrap(), &features);
+        assert_agree(&encoder.features(&study.data.rows.x[0]).unwrap(), &features);
 
         let (quantiser, tables) =
             (bundle.manifest().quantiser, decoder.side_tables(&study.data.rows.side).unwrap());
         let rung = quantiser.rung(2).unwrap();
-        let codes = encoder.codes(&study.data.rows.x, rung).unwrap();
+        let codes = encoder.codes(&study.data.rows.x[0], rung).unwrap();
         for (with_side, expected) in [(true, &both), (false, &softmax(mix([&alone], [0.9]), 3))] {
             let samples = codes.chunks(8).zip(&tables).map(|(code, table)| {
                 (quantiser.code(code, rung).unwrap(), with_side.then_some(table))

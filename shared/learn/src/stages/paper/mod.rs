@@ -1,6 +1,6 @@
 //! `--objective paper`: the paper's nested H-score, and its inference rule.
 
-mod modes;
+pub(super) mod modes;
 mod rule;
 
 pub(crate) use modes::PaperModes;

@@ -20,8 +20,8 @@ use crate::{
 
 /// g(s, y) = W (h(s) * e(y)), whose size does not grow with the product of k and the classes.
 pub(super) const FACTORS: usize = 96;
-const LENGTH: Length = Length::new(60.0, 900..=3000);
-const LAST_STEPS: Length = Length::new(10.0, 200..=600);
+pub(in crate::stages) const LENGTH: Length = Length::new(60.0, 900..=3000).costing(60);
+pub(in crate::stages) const LAST_STEPS: Length = Length::new(10.0, 200..=600).costing(60);
 /// The score's estimate is noisy, so its batches are this many times the usual.
 const BATCHES: usize = 4;
 const MEASURED_ROWS: usize = 100_000;
@@ -79,7 +79,7 @@ impl PaperModes {
         let modes = Self {
             k_bar,
             k,
-            x: Tower::new(rng, &[&study.x], study.train(), shape, k_bar + k)?,
+            x: Tower::new(rng, &[study.x()], study.train(), shape, k_bar + k)?,
             side: Tower::new(
                 rng,
                 &[&study.side],
@@ -124,7 +124,7 @@ impl PaperModes {
         let Features { f, g } = self.features(study, discriminator, &rows)?;
         let both = spreads(&f, &rows.weights).into_iter().zip(spreads(&g, &rows.weights));
         let training_sigmas = both.map(|(f, g)| f.deviation * g.deviation).collect();
-        Ok(Spectrum { correlations, training_sigmas, gains: Vec::new() })
+        Ok(Spectrum { correlations, training_sigmas, ..Spectrum::default() })
     }
 
     fn alignment(
@@ -180,7 +180,7 @@ impl PaperModes {
         let mut rows = drawn.to_vec();
         rows.sort_unstable();
         rows.dedup();
-        let [x, side] = [&study.x, &study.side].map(|view| match &mut noise {
+        let [x, side] = [study.x(), &study.side].map(|view| match &mut noise {
             Some(rng) => view.batch(&rows).noisy(study.regularisation.noise, rng),
             None => view.batch(&rows),
         });
@@ -224,7 +224,7 @@ impl PaperModes {
             let factors = self.factors(&self.side.forward(&[&side], &mut Pass::Infer)?)?;
             (factors * label)?.matmul(&self.mix.weight)
         })?;
-        Ok(Features { f: self.plain_f()?.infer(&[&study.x], &rows.indices)?, g })
+        Ok(Features { f: self.plain_f()?.infer(&[study.x()], &rows.indices)?, g })
     }
 
     fn plain_f(&self) -> Result<Tower> {
@@ -247,6 +247,6 @@ impl PaperModes {
     /// The mean and deviation of each feature on training rows.
     pub(super) fn spreads(&self, study: &Study) -> Result<Vec<Spread>> {
         let train = study.train().thinned(MEASURED_ROWS);
-        Ok(spreads(&self.plain_f()?.infer(&[&study.x], &train.indices)?, &train.weights))
+        Ok(spreads(&self.plain_f()?.infer(&[study.x()], &train.indices)?, &train.weights))
     }
 }

@@ -35,7 +35,7 @@ impl PaperModes {
     fn quantiser_scales(&self, study: &Study, bits: Bits) -> Result<Vec<Spread>> {
         let mut spreads = self.spreads(study)?;
         let train = study.train().thinned(20_000);
-        let standard = self.f(&spreads)?.infer(&[&study.x], &train.indices)?;
+        let standard = self.f(&spreads)?.infer(&[study.x()], &train.indices)?;
         for (feature, spread) in spreads.iter_mut().enumerate() {
             let values = standard.iter().copied().skip(feature).step_by(study.settings.k);
             spread.deviation *= f64::from(best_reach(values, &train.weights, bits));
@@ -67,10 +67,10 @@ impl PaperModes {
             mix: frozen(&self.mix.weight)?,
         };
         Ok(Halves {
-            edge: study.edge_network(f.export()?),
+            edges: vec![study.edge_network(0, f.export()?)],
             side: table.to_onnx(study.side_port()),
             head: head.with_side(),
-            code_head: code_head::train(study, bits, |rows| Ok(f.infer(&[&study.x], rows)?))?,
+            code_head: code_head::train(study, bits, |rows| Ok(f.infer(&[study.x()], rows)?))?,
             side_table_width: head.table_width(),
             bits,
         })
