@@ -36,11 +36,6 @@ pub(crate) fn teacher(study: &Study) -> u64 {
         + experts * with_last_steps(study, teacher::X_ONLY, teacher::X_ONLY_LAST_STEPS)
 }
 
-/// One of the sweep's classifiers.
-pub(crate) fn baseline(study: &Study) -> u64 {
-    with_last_steps(study, Student::LENGTH.costing(10), Student::LAST_STEPS.costing(10))
-}
-
 /// All that follows the groundwork and the teacher. `refined` chooses among so many `codings`.
 pub(crate) fn objective(study: &Study, objective: TrainingObjective, codings: usize) -> u64 {
     let each = |length: Length| length.for_each_of(study.sensors.len());

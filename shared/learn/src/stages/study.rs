@@ -157,6 +157,11 @@ impl Study {
         new(name, length, self.train(), &self.settings).within(&self.progress)
     }
 
+    /// The stage on the long schedule, whichever the others take.
+    pub(crate) fn long_stage(&self, name: &'static str, length: Length) -> Stage {
+        Stage::new(name, length, self.train(), &self.settings).within(&self.progress)
+    }
+
     /// `validated`, and what `last_steps` makes of it on all rows, if the split allows that.
     pub(crate) fn finish<T>(
         &self,

@@ -1,5 +1,6 @@
 //! What Sidewire is compared with. Each classifier gets the same rows as the link's own training,
-//! and as many steps.
+//! and at least as many steps: it keeps the long schedule, so that quick training never weakens
+//! a rival.
 
 use std::cell::OnceCell;
 
@@ -8,10 +9,13 @@ use sidewire_model::Posterior;
 use crate::{
     data::Rows,
     error::Result,
-    stages::{Classifier, Inputs, Stream, Student, Study, Teacher, Trained},
+    stages::{Classifier, Inputs, Length, Stream, Student, Study, Teacher, Trained},
     target::{Number, Outcome, mix},
 };
 
+/// The link's steps, at a classifier's cost.
+const LENGTH: Length = Student::LENGTH.costing(10);
+const LAST_STEPS: Length = Student::LAST_STEPS.costing(10);
 /// A probability in the device's posterior gets at least this many bits.
 const FEWEST_PROBABILITY_BITS: u32 = 3;
 /// It is quantised evenly in its log odds, over this range.
@@ -79,17 +83,18 @@ pub(super) struct Baselines {
 
 fn train(study: &Study, inputs: Inputs, name: &'static str) -> Result<Answers> {
     let rng = &mut study.rng(Stream::Baseline);
-    let stage = study.stage(name, Student::LENGTH.costing(10));
+    let stage = study.long_stage(name, LENGTH);
     let validated = Classifier::train(study, inputs, study.regularisation, stage, rng)?;
     let trained = study.finish(validated, |validated, all| {
-        validated.finished(
-            study,
-            study.stage(name, Student::LAST_STEPS.costing(10)).gentle(),
-            all,
-            rng,
-        )
+        validated.finished(study, study.long_stage(name, LAST_STEPS).gentle(), all, rng)
     })?;
     Answers::of(study, &trained)
+}
+
+/// The work of training one classifier, for the progress bar.
+pub(super) fn work(study: &Study) -> u64 {
+    let work = |length| study.long_stage("", length).work();
+    work(LENGTH) + study.data.split.all.as_ref().map_or(0, |_| work(LAST_STEPS))
 }
 
 impl Baselines {
@@ -228,5 +233,43 @@ impl Entry {
         let mut received = vec![left.max(1e-3) / unsent.len() as f32; exact.len()];
         sent.iter().for_each(|&class| received[class] = rounded(exact[class]));
         received
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sidewire_data::{Table, Value};
+
+    use super::*;
+    use crate::{
+        data::{Dataset, Task, Validation},
+        settings::Settings,
+    };
+
+    #[test]
+    fn the_short_schedule_leaves_a_baseline_as_it_is() {
+        let rows = (0..200).map(|row: i64| {
+            let label = Value::text(&format!("c{}", row % 3));
+            vec![Value::Integer(row % 9), Value::Integer(row % 4), label]
+        });
+        let task = Task {
+            table: Table::from_rows("rows", &["x", "s", "label"], rows),
+            x: vec!["x".into()],
+            side: vec!["s".into()],
+            label: "label".into(),
+            group: None,
+            weight: None,
+            window: None,
+            validation: Validation::Fraction(None),
+        };
+        let settings = Settings { effort: 0.05, width: 16, ..Settings::default() };
+        let data = Dataset::new(&task, None, &settings.clone().into(), None).unwrap();
+        let mut study = Study::new(data, &settings, None).unwrap();
+
+        let on_long = train(&study, Inputs::X, "").unwrap();
+        study.is_short = true;
+        let on_short = train(&study, Inputs::X, "").unwrap();
+        assert!(!on_long.held_out.is_empty());
+        assert_eq!(on_short.held_out, on_long.held_out);
     }
 }

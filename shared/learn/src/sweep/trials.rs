@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use sidewire_model::{Bits, Bundle, TrainingObjective};
 
 use super::{
-    baselines::{Answers, Baselines, Entry, label_bits, once},
+    baselines::{self, Answers, Baselines, Entry, label_bits, once},
     method::SweepMethod,
     raw_size::{compressed_bytes, raw_bytes},
     results::{Point, Trial},
@@ -44,7 +44,7 @@ pub(super) fn planned_work(study: &Study, methods: &[SweepMethod]) -> u64 {
         method => u64::from(!method.sends_features()),
     });
     let own: u64 = objectives.iter().map(|&objective| plan::objective(study, objective, 1)).sum();
-    teacher + own + classifiers.max().unwrap_or(0) * plan::baseline(study)
+    teacher + own + classifiers.max().unwrap_or(0) * baselines::work(study)
 }
 
 /// The trials of one seed.
